@@ -19,6 +19,22 @@ def real_data():
     return find
 
 
+@pytest.fixture(autouse=True)
+def default_kernels():
+    """As in a run with the default settings, whatever the test before has chosen."""
+    from rollick.kernels import library
+
+    library.use(True)
+
+
+@pytest.fixture(params=["kernels", "eager"])
+def either_path(request, default_kernels):
+    from rollick.kernels import library
+
+    if library.use(request.param == "kernels").target is None and request.param == "kernels":
+        pytest.skip("this machine has no kernels")
+
+
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
     import tiny

@@ -8,10 +8,13 @@ import tiny
 import torch
 from transformers import TopPLogitsWarper
 
-from rollick.engines import Sampling, cache, decoders, linear, local
+from rollick.engines import Sampling, attention, decoders, linear, local
 from rollick.engines.sampler import sample, uniforms
 from rollick.errors import RollickError, UsageError
+from rollick.kernels import library
 from rollick.models.causal import CausalLM
+
+pytestmark = pytest.mark.usefixtures("either_path")
 
 
 def prompts(seed=0, count=4):
@@ -187,7 +190,8 @@ def test_packed_weights_follow_an_update(monkeypatch):
 
 
 def test_the_attention_that_accelerators_use_is_right_too(monkeypatch):
-    monkeypatch.setattr(cache, "attend_with_sum", cache.attend_unfused)
+    library.use(False)
+    monkeypatch.setattr(attention, "attend_with_sum", attention.attend_unfused)
     source = tiny.model("gemma3_text")
     assert_plain_logprobs(
         source, tiny.generate(tiny.engine(source), prompts(), Sampling(max_new_tokens=15), 3)

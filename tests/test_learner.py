@@ -17,6 +17,8 @@ from rollick.models.causal import CausalLM
 from rollick.models.tree import PrefixTree
 from rollick.records import Turn
 
+pytestmark = pytest.mark.usefixtures("either_path")
+
 
 def naive(source, groups, aggregation="token", temperature=1.0):
     """The policy gradient by autograd, one whole sequence at a time."""
@@ -127,11 +129,9 @@ class WithEntropy(Loss):
 @pytest.mark.parametrize("kept", [0, 400, 10**9])
 def test_the_chunked_output_layer_equals_autograd(monkeypatch, kept):
     monkeypatch.setattr(head, "CHUNK_LOGITS", 300)
-    monkeypatch.setattr(head, "KEPT_LOGITS", kept)
-    widths, distribution = [], head.Targets.log_distribution
-    monkeypatch.setattr(
-        head.Targets, "log_distribution", lambda t, x, s: widths.append(len(x)) or distribution(t, x, s)
-    )
+    monkeypatch.setattr(head, "KEPT_BYTES", 4 * kept)
+    widths, mask = [], head.Targets.never_drawn
+    monkeypatch.setattr(head.Targets, "never_drawn", lambda t, x, s: widths.append(len(x)) or mask(t, x, s))
     source, groups = tiny.model("phi"), tiny.random_groups(2)
     metrics, actual = tiny.gradients(source, [WithEntropy()], groups, temperature=0.7)
     assert max(widths) <= 7

@@ -101,6 +101,8 @@ class Resources(Table):
     """The engine's cache budget. By default a quarter of a GPU's memory, or a twelfth of the machine's."""
     micro_batch_tokens: Count | None = None
     """Tokens in one forward and backward pass. By default 4096 on CUDA, else 1536."""
+    kernels: bool = True
+    """Uses compiled kernels on an x86 CPU, and CUDA graphs on a GPU. Off, all is eager PyTorch."""
     episodes: Count = 256
     """Episodes with tools, an environment or an agent that run at a time."""
     ray: Annotated[str, Field(min_length=1)] | None = None

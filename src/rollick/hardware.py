@@ -10,6 +10,7 @@ import torch
 
 from rollick.config import Config
 from rollick.errors import UsageError, one_line
+from rollick.kernels import library
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Hardware:
             torch.set_num_threads(wanted.threads)
         if device.type == "cpu":
             _keep_freed_memory()
+            library.use(wanted.kernels)
         bf16 = config.precision == "bf16" or (config.precision == "auto" and has_bf16(device))
         if device.type == "cuda":
             cache, tokens = torch.cuda.get_device_properties(device).total_memory // 4, 4096
@@ -58,6 +60,14 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and any(_cpu().get(feature) for feature in ("avx512_bf16", "amx_bf16"))
+
+
+def upload(values: Any, device: torch.device) -> torch.Tensor:
+    """From ordinary memory, a copy to a CUDA device would wait for all that is queued there."""
+    tensor = torch.as_tensor(values)
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -19,4 +19,4 @@ def own_engine(model: LanguageModel, chat: Chat, config: Config, hardware: Hardw
         tokens = hardware.micro_batch_tokens * (1 if hardware.device.type == "cpu" else 8)
         return DenoisingEngine(model, chat, config.diffusion, tokens)
     assert isinstance(model, CausalLM)
-    return LocalEngine(model, chat, hardware.cache_bytes)
+    return LocalEngine(model, chat, hardware.cache_bytes, config.resources.kernels)

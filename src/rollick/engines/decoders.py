@@ -1,18 +1,23 @@
 """The tensor side of generation: rows come in with a prompt, advance a token at a time, and leave."""
 
+import functools
 import inspect
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from rollick.engines.cache import DecodeAttention, Slab
+from rollick.engines.attention import DecodeAttention, Seating
+from rollick.engines.cache import Slab
+from rollick.engines.graphs import Graphs, can_record, in_buckets
 from rollick.engines.prefixes import ExtendAttention, Prefix, PrefixStore
 from rollick.errors import UsageError
+from rollick.hardware import upload
 from rollick.models.attention import TreeAttention
 from rollick.models.causal import CausalLM
 from rollick.models.tree import PrefixTree
@@ -30,6 +35,8 @@ class Row:
     max_new_tokens: int
     continues: bool = False
     pictures: tuple[Picture, ...] = ()
+    reply: list[int] = field(default_factory=list, compare=False)
+    """The engine adds to it. A row may have been run a few tokens past its end."""
 
     @property
     def key(self) -> tuple[int, tuple[int, ...]]:
@@ -42,7 +49,7 @@ class Decoder(Protocol):
     def admit(self, waiting: Iterable[Row]) -> list[Tensor]:
         """Appends as many of the first rows as fit the budget. Returns the first logits of each."""
 
-    def advance(self, tokens: Sequence[int]) -> Tensor:
+    def advance(self, tokens: Tensor) -> Tensor:
         """Gives each row its last token. Returns the next logits."""
 
     def keep(self, rows: Sequence[int]) -> list[int]:
@@ -60,15 +67,16 @@ def _too_large(row: Row, needed: int, budget: int) -> UsageError:
 class SharingDecoder:
     """The fast path: each prompt is computed and stored once, and all rows advance in one batch."""
 
-    def __init__(self, model: CausalLM, budget: int) -> None:
+    def __init__(self, model: CausalLM, budget: int, graphs: bool = False) -> None:
         self._model, self._budget = model, budget
+        self._graphs = Graphs(model.device) if graphs and can_record(model) else None
         self.token_bytes = sum(heads * size for heads, size in model.cache_shapes) * model.dtype.itemsize
         self._prompts = Slab(model.cache_shapes, model.dtype, model.device)
         self._replies = Slab(model.cache_shapes, model.dtype, model.device)
         self._held: list[Row] = []  # By prompt slot: the row that brought the prompt,
         self._first_logits: list[Tensor] = []  # and what follows it.
         self._owners: list[int] = []  # By row: its prompt slot,
-        self._written: list[list[int]] = []  # its cached tokens,
+        self._written: list[int] = []  # how many of its tokens are cached,
         self._rows: list[Row] = []  # and its request.
         self._finished = PrefixStore()
 
@@ -95,34 +103,43 @@ class SharingDecoder:
                 slots[row.key] = slot
                 self._held.append(row)
             self._owners.append(slot)
-            self._written.append([])
+            self._written.append(0)
             self._rows.append(row)
         self._reserve(prompts, replies)
         self._fill(range(known, len(self._held)))
         self._trim()
         return [self._first_logits[slot] for slot in self._owners[running:]]
 
-    def advance(self, tokens: Sequence[int]) -> Tensor:
-        lengths = [len(row.prompt) for row in self._held]
-        counts = [len(each) for each in self._written]
-        attention = DecodeAttention(self._prompts, self._replies, lengths, self._owners, counts)
-        positions = [lengths[slot] + count for slot, count in zip(self._owners, counts, strict=True)]
-        for written, token in zip(self._written, tokens, strict=True):
-            written.append(token)
-        return self._model.head(self._model.hidden(tokens, positions, attention))
+    def advance(self, tokens: Tensor) -> Tensor:
+        seating = Seating.of([len(row.prompt) for row in self._held], self._owners, self._written)
+        self._written = [count + 1 for count in self._written]
+        widths, rows = seating.widths, len(tokens)
+        if self._graphs:
+            seating, widths = in_buckets(seating, self._prompts, self._replies)
+            tokens = F.pad(tokens, (0, len(seating.owners) - rows))
+        inputs = [upload(each, self._model.device) for each in (tokens, *seating)]
+        run = functools.partial(self._decode, widths)
+        return self._graphs(widths, run, inputs)[:rows] if self._graphs else run(*inputs)
+
+    def _decode(self, widths: tuple[int, int], tokens: Tensor, *tensors: Tensor) -> Tensor:
+        seating = Seating(*tensors)
+        attention = DecodeAttention(self._prompts, self._replies, seating, widths)
+        positions = seating.lengths[seating.owners] + seating.written
+        return self._model.head(self._model.decode(tokens, positions, attention))
 
     def keep(self, rows: Sequence[int]) -> list[int]:
         for row in sorted(set(range(len(self._rows))) - set(rows)):
             if self._rows[row].continues:
                 self._store(row)
-        order = self._replies.compact(rows, max(map(len, self._written)))
+        order = self._replies.compact(rows, max(self._written))
         self._owners = [self._owners[row] for row in order]
         self._written = [self._written[row] for row in order]
         self._rows = [self._rows[row] for row in order]
         return order
 
     def _store(self, row: int) -> None:
-        request, written = self._rows[row], self._written[row]
+        request = self._rows[row]
+        written = request.reply[: self._written[row]]
         tensors = [
             torch.cat(
                 [prompts[self._owners[row], :, : len(request.prompt)], replies[row, :, : len(written)]], 1
@@ -157,6 +174,8 @@ class SharingDecoder:
             (max(a, slab.shape[0]), max(b, slab.shape[1])) for slab, (a, b) in zip(slabs, needed, strict=True)
         ]
         for slab, shape in zip(slabs, roomy if self._bytes(*roomy) <= self._budget else needed, strict=True):
+            if self._graphs and shape != slab.shape:
+                self._graphs.clear()
             slab.resize(*shape)
 
     def _fill(self, slots: Sequence[int]) -> None:
@@ -245,8 +264,8 @@ class PlainDecoder:
                 break
         return logits
 
-    def advance(self, tokens: Sequence[int]) -> Tensor:
-        given, logits = iter(tokens), []
+    def advance(self, tokens: Tensor) -> Tensor:
+        given, logits = iter(tokens.tolist()), []
         for cohort in self._cohorts:
             # Not every kind of cache can drop a row, so a finished one is fed filler.
             fed = {member: next(given) for member in cohort.alive}

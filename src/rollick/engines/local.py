@@ -1,10 +1,12 @@
 """rollick's own engine for causal models, with continuous batching."""
 
 import asyncio
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,12 +17,16 @@ from rollick.engines import Sampling
 from rollick.engines.batching import MAX_ROWS, NOT_FINITE, BatchingEngine
 from rollick.engines.decoders import Decoder, PlainDecoder, Row, SharingDecoder
 from rollick.engines.linear import pack_linear_layers
-from rollick.engines.sampler import sample, uniforms
+from rollick.engines.sampler import sample, sample_whole, uniforms
 from rollick.engines.stops import through_first, wrote_stop_text
 from rollick.errors import RollickError
+from rollick.hardware import upload
 from rollick.models.causal import CausalLM
 from rollick.models.chat import Chat
 from rollick.records import Turn
+
+BURST = 8
+"""Tokens that an accelerator samples before the host waits for them and looks for the ends of replies."""
 
 
 @dataclass(slots=True)
@@ -45,13 +51,15 @@ class LocalEngine(BatchingEngine[_Job]):
 
     _model: CausalLM
 
-    def __init__(self, model: CausalLM, chat: Chat, cache_bytes: int) -> None:
+    def __init__(self, model: CausalLM, chat: Chat, cache_bytes: int, graphs: bool = True) -> None:
         super().__init__()
         self._model = model.copy()
         self._packed = pack_linear_layers(self._model.decoding)
-        self._chat, self._cache_bytes = chat, cache_bytes
-        self._kind = PlainDecoder if model.plain_reason else SharingDecoder
-        self.capacity = cache_bytes // self._kind(self._model, cache_bytes).token_bytes
+        self._chat = chat
+        kind: Any = PlainDecoder if model.plain_reason else functools.partial(SharingDecoder, graphs=graphs)
+        self._new_decoder: Callable[[], Decoder] = functools.partial(kind, self._model, cache_bytes)
+        self._burst = 1 if model.plain_reason or model.device.type == "cpu" else BURST
+        self.capacity = cache_bytes // self._new_decoder().token_bytes
         self._decoder: Decoder | None = None
 
     def _job(
@@ -59,8 +67,9 @@ class LocalEngine(BatchingEngine[_Job]):
     ) -> _Job:
         turn = Turn(prompt_ids=prompt_ids, output_ids=[])
         ids, pictures = self._model.distinct(prompt_ids)
-        row = Row(tuple(ids), self.version, sampling.max_new_tokens, sampling.continues, tuple(pictures))
-        return _Job(turn, row, sampling, uniforms(seed, sampling.max_new_tokens), result)
+        limit = sampling.max_new_tokens
+        row = Row(tuple(ids), self.version, limit, sampling.continues, tuple(pictures), turn.output_ids)
+        return _Job(turn, row, sampling, uniforms(seed, limit), result)
 
     def _forget_weights(self) -> None:
         for layer in self._packed:
@@ -73,7 +82,7 @@ class LocalEngine(BatchingEngine[_Job]):
     @torch.inference_mode()
     def _pass(self) -> None:
         if self._decoder is None:
-            self._decoder = self._kind(self._model, self._cache_bytes)
+            self._decoder = self._new_decoder()
         decoder = self._decoder
         alive = [row for row, job in enumerate(self._running) if not job.result.done()]
         if len(alive) < len(self._running):
@@ -90,26 +99,45 @@ class LocalEngine(BatchingEngine[_Job]):
         if admitted:
             self._extend(admitted, torch.stack(first_logits))
         elif self._running:
-            self._extend(self._running, decoder.advance([job.turn.output_ids[-1] for job in self._running]))
+            self._advance(self._running, decoder)
+
+    def _advance(self, jobs: Sequence[_Job], decoder: Decoder) -> None:
+        tokens = torch.tensor([job.turn.output_ids[-1] for job in jobs])
+        steps = min(self._burst, *(job.sampling.max_new_tokens - len(job.turn.output_ids) for job in jobs))
+        if steps == 1 or any(job.sampling.top_p < 1 or job.sampling.temperatures for job in jobs):
+            self._extend(jobs, decoder.advance(tokens))
+            return
+        device, drawn = self._model.device, []
+        temperatures = upload(np.array([job.sampling.temperature for job in jobs], np.float32), device)
+        ahead = np.stack([job.randoms[len(job.turn.output_ids) :][:steps] for job in jobs], 1)
+        for randoms in upload(ahead, device):
+            tokens, logprobs = sample_whole(decoder.advance(tokens), temperatures, randoms)
+            drawn.append((tokens, logprobs))
+        every_token, every_logprob = (torch.stack(each, 1).tolist() for each in zip(*drawn, strict=True))
+        for job, *own in zip(jobs, every_token, every_logprob, strict=True):
+            for token, logprob in zip(*own, strict=True):
+                if not job.result.done():
+                    self._append(job, token, logprob, None)
 
     def _extend(self, jobs: Sequence[_Job], logits: Tensor) -> None:
         randoms = np.stack([job.randoms[len(job.turn.output_ids)] for job in jobs])
         drawn = sample(logits, [job.next_sampling for job in jobs], randoms)
         for job, token, logprob, kept in zip(jobs, *drawn, strict=True):
-            if not math.isfinite(logprob):
-                raise RollickError(NOT_FINITE)
-            turn = job.turn
-            turn.output_ids.append(token)
-            turn.logprobs.append(logprob)
-            turn.versions.append(self.version)
-            if kept is not None:
-                turn.kept = turn.kept or []
-                turn.kept.append(kept)
-            stopped = token in self._chat.stop_ids or wrote_stop_text(
-                self._chat, turn.output_ids, job.sampling
-            )
-            if (stopped or len(turn.output_ids) == job.sampling.max_new_tokens) and not job.result.done():
-                turn.temperatures = job.sampling.temperatures[: len(turn.output_ids)]
-                turn.finish = "stop" if stopped else "length"
-                turn.text = through_first(self._chat.decode(turn.output_ids), job.sampling)
-                job.result.set_result(turn)
+            self._append(job, token, logprob, kept)
+
+    def _append(self, job: _Job, token: int, logprob: float, kept: Sequence[int] | None) -> None:
+        if not math.isfinite(logprob):
+            raise RollickError(NOT_FINITE)
+        turn = job.turn
+        turn.output_ids.append(token)
+        turn.logprobs.append(logprob)
+        turn.versions.append(self.version)
+        if kept is not None:
+            turn.kept = turn.kept or []
+            turn.kept.append(kept)
+        stopped = token in self._chat.stop_ids or wrote_stop_text(self._chat, turn.output_ids, job.sampling)
+        if (stopped or len(turn.output_ids) == job.sampling.max_new_tokens) and not job.result.done():
+            turn.temperatures = job.sampling.temperatures[: len(turn.output_ids)]
+            turn.finish = "stop" if stopped else "length"
+            turn.text = through_first(self._chat.decode(turn.output_ids), job.sampling)
+            job.result.set_result(turn)

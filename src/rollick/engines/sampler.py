@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rollick.engines import Sampling
+from rollick.kernels import library
+from rollick.kernels import logits as kernel
 
 _BLOCK = 128
 
@@ -23,12 +25,25 @@ def sample(
     logits: Tensor, settings: Sequence[Sampling], randoms: NDArray[np.float32]
 ) -> tuple[list[int], list[float], list[Sequence[int] | None]]:
     """Each row's token, its log-prob under the distribution it came from, and the ids that top-p kept."""
-    probs, inside = distribution(logits, settings)
     kept: list[Sequence[int] | None] = [None] * len(settings)
+    if not _truncated(settings):
+        temperatures = logits.new_tensor([each.temperature for each in settings], dtype=torch.float32)
+        tokens, logprobs = sample_whole(logits, temperatures, torch.as_tensor(randoms, device=logits.device))
+        return tokens.tolist(), logprobs.tolist(), kept
+    probs, inside = distribution(logits, settings)
     for row, mask in zip(_truncated(settings), () if inside is None else inside.cpu().numpy(), strict=True):
         kept[row] = np.flatnonzero(mask).astype(np.int32)  # type: ignore[call-overload]
     tokens = draw(logits, probs, settings, randoms)
     return tokens.tolist(), probs.gather(1, tokens[:, None]).squeeze(1).log().tolist(), kept
+
+
+def sample_whole(logits: Tensor, temperatures: Tensor, randoms: Tensor) -> tuple[Tensor, Tensor]:
+    """Tokens and their log-probs, without top-p, and without waiting for the device."""
+    if library.serves(logits):
+        return kernel.draw(logits, temperatures, randoms)
+    probs = (logits / temperatures.where(temperatures > 0, 1.0)[:, None]).softmax(-1)
+    tokens = _by_blocks(probs, randoms).where(temperatures > 0, logits.argmax(-1))
+    return tokens, probs.gather(1, tokens[:, None]).squeeze(1).log()
 
 
 def tempered(logits: Tensor, settings: Sequence[Sampling]) -> Tensor:
@@ -50,16 +65,20 @@ def distribution(logits: Tensor, settings: Sequence[Sampling]) -> tuple[Tensor, 
 
 
 def draw(logits: Tensor, probs: Tensor, settings: Sequence[Sampling], randoms: NDArray[np.float32]) -> Tensor:
-    # Inverting the distribution first over blocks and then within one avoids a long running sum.
-    blocks = probs if probs.shape[1] % _BLOCK == 0 else F.pad(probs, (0, -probs.shape[1] % _BLOCK))
-    blocks = blocks.reshape(len(probs), -1, _BLOCK)
-    rows = torch.arange(len(probs), device=probs.device)
-    first, second = torch.as_tensor(randoms, device=probs.device).unbind(1)
-    block = _invert(blocks.sum(-1), first)
-    tokens = (block * _BLOCK + _invert(blocks[rows, block], second)).clamp_max(probs.shape[1] - 1)
+    tokens = _by_blocks(probs, torch.as_tensor(randoms, device=probs.device))
     if greedy := [row for row, each in enumerate(settings) if each.temperature == 0]:
         tokens[greedy] = logits[greedy].argmax(-1)
     return tokens
+
+
+def _by_blocks(probs: Tensor, randoms: Tensor) -> Tensor:
+    """Inverting the distribution first over blocks and then within one avoids a long running sum."""
+    blocks = probs if probs.shape[1] % _BLOCK == 0 else F.pad(probs, (0, -probs.shape[1] % _BLOCK))
+    blocks = blocks.reshape(len(probs), -1, _BLOCK)
+    rows = torch.arange(len(probs), device=probs.device)
+    first, second = randoms.unbind(1)
+    block = _invert(blocks.sum(-1), first)
+    return (block * _BLOCK + _invert(blocks[rows, block], second)).clamp_max(probs.shape[1] - 1)
 
 
 def _truncated(settings: Sequence[Sampling]) -> list[int]:

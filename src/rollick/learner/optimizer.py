@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rollick.config import Config
 from rollick.errors import RollickError, UsageError
+from rollick.kernels.products import MASTER
 
 
 class Optimizer:
@@ -24,6 +25,7 @@ class Optimizer:
             (computing[name], master) for name, master in masters.items() if computing[name] is not master
         ]
         for weight, master in self._copies:
+            setattr(weight, MASTER, master)
             weight.register_post_accumulate_grad_hook(functools.partial(_move_gradient, master))
         self.updates = 0
         """Begun by this process."""
@@ -93,9 +95,9 @@ class Optimizer:
 
 
 def _move_gradient(master: nn.Parameter, weight: Tensor) -> None:
-    assert weight.grad is not None
-    master.grad = weight.grad.float() if master.grad is None else master.grad.add_(weight.grad)
-    weight.grad = None
+    if weight.grad is not None:  # Otherwise a kernel has added it there.
+        master.grad = weight.grad.float() if master.grad is None else master.grad.add_(weight.grad)
+        weight.grad = None
 
 
 def learning_rate(config: Config, peak: float, step: int, steps: int) -> float:

@@ -4,6 +4,7 @@ A model whose attention implementation is `rollick` hands each layer's queries, 
 to the callable passed to its forward as `rollick_attend`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import AttentionInterface
 
+from rollick.kernels.attention import attend_tree, attends, describe_heads
 from rollick.models.tree import PrefixTree
 
 IMPLEMENTATION = "rollick"
@@ -60,7 +62,26 @@ def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 class TreeAttention:
-    """Lets each node of a prefix tree see itself and its ancestors.
+    """Lets each node of a prefix tree see itself and its ancestors."""
+
+    def __init__(self, tree: PrefixTree, device: torch.device) -> None:
+        self._tree, self._device = tree, device
+        self._nodes = torch.from_numpy(tree.positions), torch.from_numpy(tree.ends)
+
+    def __call__(
+        self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        if attends(query, key, value):
+            return attend_tree(query, key, value, describe_heads(query, value, scale, window), *self._nodes)
+        return self._in_blocks(query, key, value, scale, window)
+
+    @functools.cached_property
+    def _in_blocks(self) -> "_BlockAttention":
+        return _BlockAttention(self._tree, self._device)
+
+
+class _BlockAttention:
+    """The same by PyTorch's fused attention.
 
     Queries go in blocks of consecutive nodes. In depth-first order, all that a block can see lies
     in the block or above its first node, so the work grows with nodes x depth, not nodes squared.

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from rollick.errors import UsageError, one_line
 from rollick.models.attention import IMPLEMENTATION, Attend, TreeAttention, Unsupported
 from rollick.models.base import LanguageModel, agree, private_copy
+from rollick.models.fusing import fuse
 from rollick.models.head import Targets, score_hidden, score_logits
 from rollick.models.tree import PrefixTree
 from rollick.pictures import Picture
@@ -54,6 +55,10 @@ class CausalLM(LanguageModel):
     def hidden(self, ids: Any, positions: Any, attend: Attend, pictures: Iterable[Picture] = ()) -> Tensor:
         """The last hidden states of a flat run of tokens, which see one another as `attend` decides."""
         return self._run(positions, attend, input_ids=self.tensor(ids)[None])
+
+    def decode(self, ids: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        """The same of sampled ids, which stay on their device."""
+        return CausalLM.hidden(self, ids, positions, attend)
 
     def _run(self, positions: Any, attend: Attend, **tokens: Tensor) -> Tensor:
         output = self.body(
@@ -159,6 +164,7 @@ def _fast_copy(plain: M) -> M:
         raise Unsupported("its position encoding depends on the longest sequence in a batch")
 
     fast = plain.copy()
+    fuse(fast.module)
     fast.body.config._attn_implementation = IMPLEMENTATION
     tokens = np.random.default_rng(0).integers(config.vocab_size, size=12).tolist()
     sequences = [tokens[:8], tokens[:4] + tokens[8:]]

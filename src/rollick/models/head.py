@@ -1,20 +1,21 @@
 """The output layer, in chunks: hidden states to log-probs and entropy, with the gradient formed directly."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from rollick.kernels import products
+from rollick.kernels.logits import Picks, differentiate, summarize
 from rollick.models.attention import MASKED
 
 CHUNK_LOGITS = 2**24
 """Logits computed at a time."""
-KEPT_LOGITS = 2**26
-"""Probabilities kept for the backward pass. Those beyond are computed again."""
+KEPT_BYTES = 2**28
+"""Of logits kept for the backward pass. Those beyond are computed again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,20 +32,19 @@ class Targets:
     vocabulary: bool = False
     """Whether the mean log-prob of all ids is wanted too. It has no gradient."""
 
-    def log_distribution(self, logits: Tensor, start: int = 0) -> Tensor:
-        """The sampling distribution's log-probs, from the logits of the rows from `start` on."""
-        logits = logits.float()
-        if self.temperature != 1:
-            logits = logits / self.temperature
-        if self.banned is not None:
-            logits = logits.index_fill(-1, self.ids.new_tensor([self.banned]), MASKED)
+    def never_drawn(self, logits: Tensor, start: int = 0) -> Tensor | None:
+        """A mask for the logits of the rows from `start` on."""
+        if self.kept is None and self.banned is None:
+            return None
+        allowed = np.ones((1, logits.shape[1]), dtype=bool)
         if self.kept is not None:
             allowed = np.zeros(logits.shape, dtype=bool)
             for row, ids in zip(self.rows.tolist(), self.kept, strict=True):
                 if start <= row < start + len(logits):
                     allowed[row - start, slice(None) if ids is None else np.asarray(ids)] = True
-            logits = logits.masked_fill(~torch.as_tensor(allowed, device=logits.device), MASKED)
-        return logits.log_softmax(-1)
+        if self.banned is not None:
+            allowed[:, self.banned] = False
+        return torch.as_tensor(~allowed, device=logits.device)
 
 
 def score_hidden(hidden: Tensor, head: torch.nn.Linear, targets: Targets) -> tuple[Tensor, ...]:
@@ -55,18 +55,35 @@ def score_hidden(hidden: Tensor, head: torch.nn.Linear, targets: Targets) -> tup
 
 def score_logits(logits: Tensor, targets: Targets) -> tuple[Tensor, ...]:
     """The same, for a model that gives only its logits."""
-    every, rows = targets.log_distribution(logits), targets.rows
+    tempered, mask = logits.float() / targets.temperature, targets.never_drawn(logits)
+    every = (tempered if mask is None else tempered.masked_fill(mask, MASKED)).log_softmax(-1)
+    rows = targets.rows
     entropy = -(every.exp() * every.clamp_min(MASKED)).sum(-1)[rows]
     return every[rows, targets.ids], entropy, *([every.detach().mean(-1)[rows]] if targets.vocabulary else [])
 
 
-def _chunks(count: int, vocabulary: int, targets: Targets) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
-    """Slices of rows, each with the indices of its targets, their rows within it and their ids."""
+@dataclass(frozen=True, slots=True)
+class _Chunk:
+    rows: slice
+    inside: Tensor
+    """The indices of its targets, in the order of their rows."""
+    bounds: Tensor
+    """Where each row's targets start among those, and where the last one's end."""
+
+    def logits(self, hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Targets) -> Tensor:
+        logits = products.linear(hidden[self.rows], weight, bias)
+        hidden_ids = targets.never_drawn(logits, self.rows.start)
+        return logits if hidden_ids is None else logits.masked_fill_(hidden_ids, MASKED)
+
+
+def _chunks(count: int, vocabulary: int, targets: Targets) -> list[_Chunk]:
     pieces = -(-count * vocabulary // CHUNK_LOGITS)
     size = -(-count // pieces)
-    for start in range(0, count, size):
-        inside = ((targets.rows >= start) & (targets.rows < start + size)).nonzero().squeeze(1)
-        yield slice(start, start + size), inside, targets.rows[inside] - start, targets.ids[inside]
+    rows, order = targets.rows.sort(stable=True)
+    bounds = torch.searchsorted(rows, torch.arange(count + 1, device=rows.device))
+    at = bounds.tolist()
+    spans = ((start, min(start + size, count)) for start in range(0, count, size))
+    return [_Chunk(slice(a, b), order[at[a] : at[b]], bounds[a : b + 1] - at[a]) for a, b in spans]
 
 
 class _Head(torch.autograd.Function):
@@ -74,52 +91,45 @@ class _Head(torch.autograd.Function):
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Targets, training: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
-        logprobs = hidden.new_empty(len(targets.ids), dtype=torch.float32)
-        entropy = hidden.new_empty(len(hidden), dtype=torch.float32)
-        mean = torch.zeros_like(entropy)
-        ctx.targets, ctx.probs = targets, {}
-        for chunk, inside, rows, ids in _chunks(len(hidden), len(weight), targets):
-            every = targets.log_distribution(F.linear(hidden[chunk], weight, bias), chunk.start)
-            logprobs[inside] = every[rows, ids]
+        chosen = hidden.new_empty(len(targets.ids), dtype=torch.float32)
+        summary = hidden.new_empty(len(hidden), 3, dtype=torch.float32)
+        mean = summary.new_zeros(len(hidden))
+        ctx.targets, ctx.chunks, ctx.logits = targets, _chunks(len(hidden), len(weight), targets), {}
+        for chunk in ctx.chunks:
+            logits = chunk.logits(hidden, weight, bias, targets)
+            rows = targets.rows[chunk.inside] - chunk.rows.start
+            chosen[chunk.inside] = logits[rows, targets.ids[chunk.inside]].float()
+            summary[chunk.rows] = summarize(logits, targets.temperature)
             if targets.vocabulary:
-                mean[chunk] = every.mean(-1)
-            probs = every.exp()
-            entropy[chunk] = -every.mul_(probs).sum(-1)
-            if training and chunk.stop * len(weight) <= KEPT_LOGITS:
-                ctx.probs[chunk.start] = probs
-        ctx.save_for_backward(hidden, weight, bias, entropy)
-        ctx.set_materialize_grads(False)
+                mean[chunk.rows] = logits.mean(-1, dtype=torch.float32)
+            if training and chunk.rows.stop * len(weight) * weight.itemsize <= KEPT_BYTES:
+                ctx.logits[chunk.rows.start] = logits
+        top, log_sum, entropy = summary.unbind(1)
+        logprobs = (chosen - top[targets.rows]) / targets.temperature - log_sum[targets.rows]
+        mean = (mean - top) / targets.temperature - log_sum
+        ctx.save_for_backward(hidden, weight, bias, summary)
+        ctx.master = getattr(weight, products.MASTER, None)
         ctx.mark_non_differentiable(mean)
-        return logprobs, entropy, mean
+        return logprobs, entropy.clone(), mean
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        hidden, weight, bias, entropy = ctx.saved_tensors
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        hidden, weight, bias, summary = ctx.saved_tensors
         targets: Targets = ctx.targets
-        by_logprob, by_entropy = (
-            None if each is None else each / targets.temperature for each in upstream[:2]
-        )
-        if by_logprob is None:
-            by_logprob = entropy.new_zeros(len(targets.ids))
-        to_hidden = torch.empty_like(hidden)
-        to_weight = torch.zeros_like(weight, dtype=torch.float32) if ctx.needs_input_grad[1] else None
+        by_logprob, by_entropy = upstream[:2]
+        to_hidden, to_weight = torch.empty_like(hidden), None
         to_bias = torch.zeros_like(bias, dtype=torch.float32) if ctx.needs_input_grad[2] else None
-        for chunk, inside, rows, ids in _chunks(len(hidden), len(weight), targets):
-            probs = ctx.probs.pop(chunk.start, None)
-            if probs is None:
-                probs = targets.log_distribution(F.linear(hidden[chunk], weight, bias), chunk.start).exp_()
-            # d logprob / d logits = onehot - p, and d entropy / d logits = -p (log p + entropy).
-            factor = probs.new_zeros(len(probs)).index_add_(0, rows, by_logprob[inside])[:, None]
-            if by_entropy is not None:
-                surprise = probs.clamp_min(1e-37).log_().add_(entropy[chunk, None])
-                factor = factor + by_entropy[chunk, None] * surprise
-            to_logits = probs.mul_(-factor).index_put_((rows, ids), by_logprob[inside], accumulate=True)
+        for chunk in ctx.chunks:
+            rows, inside = chunk.rows, chunk.inside
+            logits = ctx.logits.pop(rows.start, None)
+            logits = chunk.logits(hidden, weight, bias, targets) if logits is None else logits
+            picks = Picks(chunk.bounds, targets.ids[inside], by_logprob[inside])
+            to_logits = differentiate(logits, targets.temperature, summary[rows], by_entropy[rows], picks)
             if to_bias is not None:
-                to_bias += to_logits.sum(0)
-            to_logits = to_logits.to(weight.dtype)
-            to_hidden[chunk] = to_logits @ weight
-            if to_weight is not None and weight.dtype == torch.float32:
-                to_weight.addmm_(to_logits.T, hidden[chunk])
-            elif to_weight is not None:
-                to_weight += to_logits.T @ hidden[chunk]
+                to_bias += to_logits.sum(0, dtype=torch.float32)
+            to_hidden[rows] = products.to_inputs(to_logits, weight)
+            if ctx.needs_input_grad[1] and ctx.master is not None:
+                ctx.master.grad = products.add_to_weight(ctx.master.grad, to_logits, hidden[rows])
+            elif ctx.needs_input_grad[1]:
+                to_weight = products.add_to_weight(to_weight, to_logits, hidden[rows])
         return to_hidden, to_weight, to_bias, None, None

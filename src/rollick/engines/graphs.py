@@ -1,0 +1,97 @@
+"""Decoding passes as CUDA graphs, so that a token costs one launch and not a thousand."""
+
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rollick.engines.attention import Seating
+from rollick.engines.cache import Slab
+from rollick.errors import one_line
+from rollick.models.causal import CausalLM
+
+MAX_GRAPHS = 16
+Replay = Callable[[], Tensor]
+
+
+def can_record(model: CausalLM) -> bool:
+    """A mixture of experts reads its routing back from the device, which a graph cannot."""
+    routes = any("expert" in name for name, _ in model.decoding.named_modules())
+    return model.device.type == "cuda" and not routes
+
+
+def in_buckets(seating: Seating, prompts: Slab, replies: Slab) -> tuple[Seating, tuple[int, int]]:
+    """Pads every size to a power of two, as far as the slabs reach, so that few shapes occur.
+
+    An added row takes a free slot of the replies' slab, and copies the first seat's view of a prompt.
+    """
+
+    def grown(size: int, least: int, most: int) -> int:
+        return min(max(1 << (size - 1).bit_length(), least), most)
+
+    (count, seats), rows = seating.seats.shape, len(seating.owners)
+    more_rows = grown(rows, 16, replies.shape[0]) - rows
+    more_prompts = grown(count, 8, prompts.shape[0]) - count
+    more_seats = grown(seats, 8, replies.shape[0]) - seats
+    padded = Seating(
+        F.pad(seating.seats, (0, more_seats, 0, more_prompts), value=-1),
+        F.pad(seating.lengths, (0, more_prompts), value=1),
+        *(F.pad(each, (0, more_rows)) for each in seating[2:]),
+    )
+    prompt, reply = seating.widths
+    return padded, (grown(prompt, 128, prompts.shape[1]), grown(reply, 128, replies.shape[1]))
+
+
+class Graphs:
+    """Runs a function as it is when its shapes are new, which warms it up, and records it the next time.
+
+    A recording refers to the tensors that the function reached, so `clear` must follow their replacement.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._works = device, True
+        self._recorded: OrderedDict[Hashable, tuple[list[Tensor], Replay] | None] = OrderedDict()
+        self._pool: Any = None
+
+    def __call__(self, key: Hashable, function: Callable[..., Tensor], inputs: Sequence[Tensor]) -> Tensor:
+        """The result holds until the next call."""
+        key = key, *(each.shape for each in inputs)
+        if not self._works or key not in self._recorded:
+            self._recorded[key] = None
+            if len(self._recorded) > MAX_GRAPHS:
+                self._recorded.popitem(last=False)
+            return function(*inputs)
+        if (recorded := self._recorded[key]) is None:
+            own = [each.clone() for each in inputs]
+            try:
+                recorded = self._recorded[key] = own, self._record(lambda: function(*own))
+            except RuntimeError as error:
+                self._works = False
+                warnings.warn(f"Decoding goes on without CUDA graphs: {one_line(error)}", stacklevel=1)
+                return function(*inputs)
+        for place, given in zip(recorded[0], inputs, strict=True):
+            place.copy_(given)
+        return recorded[1]()
+
+    def clear(self) -> None:
+        self._recorded.clear()
+
+    def _record(self, function: Replay) -> Replay:
+        with torch.cuda.device(self._device):
+            if not any(self._recorded.values()):  # A pool ends with the last of its graphs.
+                self._pool = torch.cuda.graph_pool_handle()
+            graph = torch.cuda.CUDAGraph()
+            # The learner's thread may be using the device meanwhile.
+            options: Any = {"pool": self._pool, "capture_error_mode": "thread_local"}
+            with torch.cuda.graph(graph, stream=torch.cuda.Stream(), **options):
+                output = function()
+
+        def replay() -> Tensor:
+            graph.replay()
+            return output
+
+        return replay

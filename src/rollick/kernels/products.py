@@ -1,0 +1,120 @@
+"""A linear layer's three matrix products.
+
+The kernels beat PyTorch's mostly by what they leave out: the weights' gradient is added straight to
+its fp32 sum, and a decoding pass reads weights that were packed once.
+"""
+
+import functools
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rollick.kernels import library
+
+MASTER = "fp32_master"
+"""An attribute of a weight: the parameter in whose `grad` its gradient is to gather."""
+
+
+def multiplies(weight: Tensor, *others: Tensor | None) -> bool:
+    """Where a CPU has AMX, PyTorch's bf16 products are several times faster than any on vectors."""
+    if not (library.serves(weight, *others) and weight.is_contiguous()):
+        return False
+    return weight.dtype is torch.float32 or not _has_amx()
+
+
+def linear(states: Tensor, weight: Tensor, bias: Tensor | None, packed: Tensor | None = None) -> Tensor:
+    """`F.linear`. Without gradients, `packed` may be the weight as `pack` gave it."""
+    if not (multiplies(weight, states, bias) and states.numel() and states.shape[-1] == weight.shape[1]):
+        return F.linear(states, weight, bias)
+    if torch.is_grad_enabled():
+        return _Linear.apply(states, weight, bias)
+    output = states.new_empty(*states.shape[:-1], len(weight))
+    _product(states.contiguous(), False, weight, False, output, bias=bias, packed=packed)
+    return output
+
+
+def to_inputs(by_output: Tensor, weight: Tensor) -> Tensor:
+    if not multiplies(weight, by_output):
+        return by_output @ weight
+    output = by_output.new_empty(*by_output.shape[:-1], weight.shape[1])
+    _product(by_output.contiguous(), False, weight, True, output)
+    return output
+
+
+def add_to_weight(total: Tensor | None, by_output: Tensor, states: Tensor) -> Tensor:
+    """Adds to a weight's gradient in fp32, or starts it."""
+    by_output, states = (each.reshape(-1, each.shape[-1]).contiguous() for each in (by_output, states))
+    if not multiplies(states, by_output):
+        own = by_output.T @ states
+        return own.float() if total is None else total.add_(own)
+    adds, shape = total is not None, (by_output.shape[1], states.shape[1])
+    total = states.new_empty(shape, dtype=torch.float32) if total is None else total
+    assert total.shape == shape and total.dtype is torch.float32
+    _product(by_output, True, states, True, total, adds)
+    return total
+
+
+def pack(weight: Tensor) -> Tensor:
+    lanes = library.active().lanes
+    size = _padded(len(weight), lanes * lanes // 4) * _padded(weight.shape[1], 4 * lanes // weight.itemsize)
+    packed = weight.new_empty(size)
+    library.run("pack", weight.dtype, *_side(weight, False), None, packed)
+    return packed
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(states if ctx.needs_input_grad[1] else None, weight)
+        ctx.master = getattr(weight, MASTER, None)
+        return linear(states, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        (states, weight), by_output = ctx.saved_tensors, upstream[0].contiguous()
+        master: nn.Parameter | None = ctx.master
+        to_weight = to_bias = None
+        if ctx.needs_input_grad[1] and master is not None:
+            master.grad = add_to_weight(master.grad, by_output, states)
+        elif ctx.needs_input_grad[1]:
+            to_weight = add_to_weight(None, by_output, states)
+        if ctx.needs_input_grad[2]:
+            to_bias = by_output.reshape(-1, len(weight)).sum(0)
+        return to_inputs(by_output, weight) if ctx.needs_input_grad[0] else None, to_weight, to_bias
+
+
+def _side(matrix: Tensor, turned: bool) -> tuple[Tensor, int, bool, int, int]:
+    columns = matrix.shape[-1]
+    rows = matrix.numel() // columns
+    return (matrix, columns, True, columns, rows) if turned else (matrix, columns, False, rows, columns)
+
+
+def _product(
+    left: Tensor,
+    left_turned: bool,
+    right: Tensor,
+    right_turned: bool,
+    output: Tensor,
+    adds: bool = False,
+    bias: Tensor | None = None,
+    packed: Tensor | None = None,
+) -> None:
+    side, room = _side(left, left_turned), None
+    count, depth = side[3:]
+    if left_turned or depth * left.itemsize % 4:
+        lanes = library.active().lanes
+        room = left.new_empty(_padded(count, lanes), _padded(depth, 4 * lanes // left.itemsize))
+    name = "product" if output.dtype is left.dtype else "wide_product"
+    others = (*_side(right, right_turned), packed, output, output.shape[-1], adds, bias)
+    library.run(name, left.dtype, *side, None, room, *others)
+
+
+def _padded(count: int, size: int) -> int:
+    return -(-count // size) * size
+
+
+@functools.cache
+def _has_amx() -> bool:
+    return bool(torch.cpu.get_capabilities().get("amx_bf16"))
