@@ -56,11 +56,11 @@ def add_to_weight(total: Tensor | None, by_output: Tensor, states: Tensor) -> Te
     return total
 
 
-def pack(weight: Tensor) -> Tensor:
-    lanes = library.active().lanes
-    size = _padded(len(weight), lanes * lanes // 4) * _padded(weight.shape[1], 4 * lanes // weight.itemsize)
-    packed = weight.new_empty(size)
-    library.run("pack", weight.dtype, *_side(weight, False), None, packed)
+def pack(matrix: Tensor, turned: bool = False) -> Tensor:
+    lanes, side = library.active().lanes, _side(matrix, turned)
+    count, depth = _padded(side[3], lanes * lanes // 4), _padded(side[4], 4 * lanes // matrix.itemsize)
+    packed = matrix.new_empty(count * depth)
+    library.run("pack", matrix.dtype, *side, None, packed)
     return packed
 
 
@@ -101,14 +101,11 @@ def _product(
     bias: Tensor | None = None,
     packed: Tensor | None = None,
 ) -> None:
-    side, room = _side(left, left_turned), None
-    count, depth = side[3:]
-    if left_turned or depth * left.itemsize % 4:
-        lanes = library.active().lanes
-        room = left.new_empty(_padded(count, lanes), _padded(depth, 4 * lanes // left.itemsize))
+    if left_turned:  # Every few rows of it meet the whole right side.
+        packed = pack(right, right_turned)
     name = "product" if output.dtype is left.dtype else "wide_product"
-    others = (*_side(right, right_turned), packed, output, output.shape[-1], adds, bias)
-    library.run(name, left.dtype, *side, None, room, *others)
+    sides = *_side(left, left_turned), None, *_side(right, right_turned), packed
+    library.run(name, left.dtype, *sides, output, output.shape[-1], adds, bias)
 
 
 def _padded(count: int, size: int) -> int:

@@ -77,6 +77,8 @@ def _rotary(query: Tensor, key: Tensor, cos: Tensor, sin: Tensor, unsqueeze_dim:
 
 def _same_code(function: Any, model: Any) -> bool:
     def code(each: Any) -> Any:
+        if isinstance(each, nn.Module):  # transformers wraps some functions so, to be able to swap them.
+            each = inspect.getclosurevars(type(each).forward).nonlocals.get("func")
         if not isinstance(each := inspect.unwrap(each), types.FunctionType):
             return None
         own = each.__code__

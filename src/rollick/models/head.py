@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from rollick.kernels import products
+from rollick.kernels.library import serves
 from rollick.kernels.logits import Picks, differentiate, summarize
 from rollick.models.attention import MASKED
 
 CHUNK_LOGITS = 2**24
-"""Logits computed at a time."""
+"""Logits computed at a time. Four times as many where kernels need no copies of them in fp32."""
 KEPT_BYTES = 2**28
 """Of logits kept for the backward pass. Those beyond are computed again."""
 
@@ -76,8 +77,8 @@ class _Chunk:
         return logits if hidden_ids is None else logits.masked_fill_(hidden_ids, MASKED)
 
 
-def _chunks(count: int, vocabulary: int, targets: Targets) -> list[_Chunk]:
-    pieces = -(-count * vocabulary // CHUNK_LOGITS)
+def _chunks(count: int, weight: Tensor, targets: Targets) -> list[_Chunk]:
+    pieces = -(-count * len(weight) // (CHUNK_LOGITS * (4 if serves(weight) else 1)))
     size = -(-count // pieces)
     rows, order = targets.rows.sort(stable=True)
     bounds = torch.searchsorted(rows, torch.arange(count + 1, device=rows.device))
@@ -94,7 +95,7 @@ class _Head(torch.autograd.Function):
         chosen = hidden.new_empty(len(targets.ids), dtype=torch.float32)
         summary = hidden.new_empty(len(hidden), 3, dtype=torch.float32)
         mean = summary.new_zeros(len(hidden))
-        ctx.targets, ctx.chunks, ctx.logits = targets, _chunks(len(hidden), len(weight), targets), {}
+        ctx.targets, ctx.chunks, ctx.logits = targets, _chunks(len(hidden), weight, targets), {}
         for chunk in ctx.chunks:
             logits = chunk.logits(hidden, weight, bias, targets)
             rows = targets.rows[chunk.inside] - chunk.rows.start

@@ -176,11 +176,13 @@ void attend_cache(
     T* rounded = for_rounded.of<T>(rows * width);
 
     Rows<const T> keys = {prompts.keys + start(prompts, owner) * size, size};
+    prefetch(keys.data, length * size);
     multiply<T, float>(query, rows, {keys, false, length, size}, {{scores, width}, shared});
     for (i64 seat = 0; seat < taken; seat++) {
       i64 row = bench[seat], count = batch.written[row] + 1, first = seat * group;
       Rows<const T> values = {replies.values + start(replies, row) * value_size, value_size};
       keys = {replies.keys + start(replies, row) * size, size};
+      prefetch(keys.data, count * size), prefetch(values.data, count * value_size);
       multiply<T, float>(
           {query[first], size}, group, {keys, false, count, size},
           {{scores + first * width + shared, width}, padded(count)});

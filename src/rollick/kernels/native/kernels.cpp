@@ -44,9 +44,9 @@ Side<T> side(const Word* w) {
     words[1].bits ? run(bf16{}) : run(float{});                      \
   }
 
-KERNEL(product, product<T, T>(threads, side<T>(w), w[6], side<T>(w + 7), {{w[13], w[14]}, w[14], w[15], w[16]}))
+KERNEL(product, product<T, T>(threads, side<T>(w), side<T>(w + 6), {{w[12], w[13]}, w[13], w[14], w[15]}))
 KERNEL(wide_product,
-       product<T, float>(threads, side<T>(w), w[6], side<T>(w + 7), {{w[13], w[14]}, w[14], w[15], w[16]}))
+       product<T, float>(threads, side<T>(w), side<T>(w + 6), {{w[12], w[13]}, w[13], w[14], w[15]}))
 KERNEL(pack, pack_right<T>(threads, side<T>(w), w[6]))
 KERNEL(attend_tree, attend_tree<T>(threads, heads(w), tree(w + 6), w[9], w[10], w[11], w[12]))
 KERNEL(attend_tree_backward,

@@ -10,6 +10,7 @@
 constexpr i64 TILE_ROWS = 6, TILE_VECTORS = LANES / 4;  // As many sums as the registers hold.
 constexpr i64 PANEL = TILE_VECTORS * LANES;
 constexpr i64 PANEL_DEPTH = 1024;  // Units.
+constexpr i64 LEFT_ROWS = 96;     // Packed at a time.
 
 template <class T>
 constexpr i64 PER_UNIT = 4 / sizeof(T);
@@ -48,17 +49,26 @@ struct Output {
 // A square of units from (i, k) on, with zeros past the edges. Vectors run along k, or along i if `turned`.
 template <class T>
 INLINE void square(const Side<T>& side, i64 i, i64 k, bool turned, Floats (&block)[LANES]) {
-  UNROLL for (i64 at = 0; at < LANES; at++) {
-    i64 row = k + at * PER_UNIT<T>, left = side.count - i;
+  constexpr i64 DEPTH = LANES * PER_UNIT<T>;
+  auto read = [&](i64 count, i64 depth, Rows<const T> rows) __attribute__((always_inline)) {
     if (!side.turned) {
-      block[at] = at < left ? fetch<Floats>(side.rows[i + at] + k, side.depth - k) : Floats{};
-    } else {
-      block[at] = row < side.depth ? load(side.rows[row] + i, left) : Floats{};
-      if constexpr (PER_UNIT<T> == 2) {
-        Floats second = row + 1 < side.depth ? load(side.rows[row + 1] + i, left) : Floats{};
-        block[at] = (Floats)((Bits)block[at] >> 16 | (Bits)second);
-      }
+      UNROLL for (i64 at = 0; at < LANES; at++)
+        block[at] = at < count ? fetch<Floats>(rows[i + at] + k, depth) : Floats{};
+      return;
     }
+    UNROLL for (i64 at = 0; at < DEPTH; at++) {
+      Floats row = at < depth ? load(rows[k + at] + i, count) : Floats{}, &unit = block[at / PER_UNIT<T>];
+      unit = at % PER_UNIT<T> ? (Floats)((Bits)unit >> 16 | (Bits)row) : row;
+    }
+  };
+  if (i + LANES > side.count || k + DEPTH > side.depth || side.rows.chosen) {
+    read(side.count - i, side.depth - k, side.rows);
+  } else {
+    Rows<const T> rows = {side.rows.data, side.rows.stride};
+    // The hardware does not foresee reads that hop from row to row.
+    UNROLL for (i64 at = 0; at < (side.turned ? DEPTH : LANES); at++)
+      __builtin_prefetch(side.turned ? rows[k + DEPTH + at] + i : rows[i + at] + k + 2 * DEPTH, 0, 2);
+    read(LANES, DEPTH, rows);
   }
   if (side.turned != turned) transpose(block);
 }
@@ -73,21 +83,19 @@ void pack_panel(const Side<T> right, i64 column, i64 first_unit, i64 count, Floa
     }
 }
 
+// Rows [first, last) as a tile reads them.
 template <class T>
-INLINE i64 left_stride(i64 depth) {
-  return padded(units<T>(depth)) * PER_UNIT<T>;
-}
-
-// Lays out up to a panel's width of rows as a tile reads them. `to` has room for whole squares.
-template <class T>
-void pack_left(const Side<T> left, i64 first, T* to) {
-  i64 stride = left_stride<T>(left.depth);
+Rows<const T> pack_left(const Side<T> left, i64 first, i64 last) {
+  thread_local Scratch scratch;
+  i64 stride = (pieces(units<T>(left.depth), LANES) | 1) * LANES * PER_UNIT<T>;  // Odd, to use all cache sets.
+  T* to = scratch.of<T>(padded(last - first) * stride);
   for (i64 k = 0; k < left.depth; k += LANES * PER_UNIT<T>)
-    for (i64 i = first; i < std::min(first + PANEL, left.count); i += LANES) {
+    for (i64 i = 0; i < last - first; i += LANES) {
       Floats block[LANES];
-      square(left, i, k, false, block);
+      square(left, first + i, k, false, block);
       UNROLL for (i64 at = 0; at < LANES; at++) memcpy(to + (i + at) * stride + k, &block[at], sizeof(Floats));
     }
+  return {to, stride};
 }
 
 template <class T>
@@ -178,29 +186,28 @@ void multiply(Rows<const T> left, i64 rows, const Side<T>& right, const Output<T
 
 template <class T, class O>
 void multiply(const Side<T>& left, const Side<T>& right, const Output<T, O>& out) {
-  thread_local Scratch scratch;
-  i64 stride = left_stride<T>(left.depth);
-  T* laid = scratch.of<T>(padded(left.count) * stride);
-  for (i64 first = 0; first < left.count; first += PANEL) pack_left(left, first, laid);
-  multiply<T>({laid, stride}, left.count, right, out);
+  multiply(pack_left(left, 0, left.count), left.count, right, out);
 }
 
-// On all threads. `room` is for the left side, if that is turned or ends within a unit.
+// On all threads. They share out the panels, or the rows where the left side has to be packed as well.
 template <class T, class O>
-void product(i64 threads, const Side<T>& left, T* room, const Side<T>& right, const Output<T, O>& out) {
-  Rows<const T> rows = left.rows;
-  if (room) {
-    in_ranges(threads, pieces(left.count, PANEL), left.count * left.depth, [&](i64 first, i64 last) {
-      for (i64 piece = first; piece < last; piece++) pack_left(left, piece * PANEL, room);
-    });
-    rows = {room, left_stride<T>(left.depth)};
-  }
+void product(i64 threads, const Side<T>& left, const Side<T>& right, const Output<T, O>& out) {
   i64 tiles = pieces(left.count, TILE_ROWS), work = tiles * right.count * left.depth / 4;
+  if (left.turned || left.depth % PER_UNIT<T>) {
+    return in_ranges(threads, pieces(left.count, LANES), work, [&](i64 first, i64 last) {
+      for (i64 from = first * LANES, end = std::min(last * LANES, left.count); from < end; from += LEFT_ROWS) {
+        i64 to = std::min(from + LEFT_ROWS, end);
+        Output<T, O> own = out;
+        own.rows.data = out.rows[from];
+        multiply(pack_left(left, from, to), to - from, right, own);
+      }
+    });
+  }
   in_ranges(threads, pieces(right.count, PANEL) * tiles, work, [&](i64 first, i64 last) {
     for (i64 panel = first / tiles; panel * tiles < last; panel++) {
       i64 from = std::max<i64>(first - panel * tiles, 0) * TILE_ROWS;
       i64 to = std::min((last - panel * tiles) * TILE_ROWS, left.count);
-      if (from < to) sweep(rows, from, to, right, panel * PANEL, out);
+      if (from < to) sweep(left.rows, from, to, right, panel * PANEL, out);
     }
   });
 }
