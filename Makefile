@@ -1,8 +1,9 @@
 PYTHON ?= python3
+VLLM ?= vllm
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test lint docs bench
+.PHONY: install demo test lint docs bench check-vllm
 
 install: $(READY)
 
@@ -27,11 +28,11 @@ docs: install
 
 bench: install
 	$(BIN)/python benchmarks/step.py
+	$(BIN)/python benchmarks/generation.py $(VLLM)
+	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/agents.py
 	$(BIN)/python benchmarks/asynchrony.py
 	$(BIN)/python benchmarks/diffusion.py
 
-VLLM ?= vllm
-.PHONY: check-vllm
 check-vllm: install
 	$(BIN)/python benchmarks/vllm_check.py $(VLLM)

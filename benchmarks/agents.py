@@ -6,9 +6,14 @@ import random
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
+
+import torch
+from common import MODEL, heading, row
 
 import rollick
 from rollick import sandbox
@@ -17,14 +22,14 @@ EPISODES, TURNS, TOKENS = 32, 6, 4
 MEDIAN_SECONDS, SPREAD, LONGEST_SECONDS = 0.5, 1.5, 20
 
 
-def milliseconds(call: Callable[[], Any], count: int) -> str:
+def milliseconds(call: Callable[[], Any], count: int) -> tuple[float, float]:
     call()
     times = []
     for _ in range(count):
         started = time.perf_counter()
         call()
         times.append(1000 * (time.perf_counter() - started))
-    return f"{statistics.median(times):.1f} | {statistics.quantiles(times, n=20)[-1]:.1f}"
+    return statistics.median(times), statistics.quantiles(times, n=20)[-1]
 
 
 def rollout_seconds(model: str, lock_step: bool) -> float:
@@ -51,22 +56,51 @@ def rollout_seconds(model: str, lock_step: bool) -> float:
     return max(moments) - min(moments)
 
 
+def computed_tokens(model: str) -> tuple[int, int, int]:
+    """Of a step of four-turn episodes: the distinct context tokens, the engine's and the learner's."""
+    counts, embed = {True: 0, False: 0}, torch.nn.Embedding.forward
+
+    def counting(layer: torch.nn.Embedding, ids: torch.Tensor) -> torch.Tensor:
+        counts[torch.is_inference_mode_enabled()] += ids.numel()
+        return embed(layer, ids)
+
+    class Lookup:
+        async def reset(self, task: rollick.Task) -> None:
+            counts[False] = 0  # What came before was the trial pass at the start.
+
+        async def step(self, action: str) -> rollick.Step:
+            await asyncio.sleep(random.random() / 2)
+            return rollick.Step(f"That was {len(action)} characters. Go on.", reward=random.random())
+
+    with tempfile.TemporaryDirectory() as out, mock.patch.object(torch.nn.Embedding, "forward", counting):
+        keys = {"prompts_per_step": 4, "group_size": 4, "max_turns": 4, "max_new_tokens": 24, "steps": 1}
+        run = rollick.train(model=model, data="word-problems", env=Lookup, out=out, quiet=True, **keys)
+        episodes = list(run.episodes())
+    assert all(len(each["turns"]) == 4 for each in episodes)
+    # Each group's prompt, and what each episode added to it. Nothing follows its last token.
+    prompts = {each["group"]: len(each["turns"][0]["prompt_ids"]) for each in episodes}
+    ends = ((each["turns"][-1], prompts[each["group"]]) for each in episodes)
+    added = sum(len(turn["prompt_ids"] + turn["output_ids"]) - 1 - prompt for turn, prompt in ends)
+    return sum(prompts.values()) + added, counts[True], counts[False]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=MODEL)
     model = parser.parse_args().model
 
-    print("| `print(1)` in | median ms | 95th percentile |\n|---|---|---|")
-    print(f"| the sandbox | {milliseconds(lambda: sandbox.run_python('print(1)'), 300)} |")
+    heading("`print(1)` in", "Median ms", "95th percentile")
+    row(["The sandbox", *milliseconds(lambda: sandbox.run_python("print(1)"), 300)])
     fresh = [sys.executable, "-c", "print(1)"]
-    print(
-        f"| a fresh interpreter | {milliseconds(lambda: subprocess.check_output(fresh), 100)} |\n", flush=True
-    )
+    row(["A fresh interpreter", *milliseconds(lambda: subprocess.check_output(fresh), 100)])
+
+    heading("Context tokens of four-turn episodes", "Computed by the engine", "By the learner")
+    row(f"{count:,}" for count in computed_tokens(model))
 
     locked, concurrent = (rollout_seconds(model, lock_step) for lock_step in (True, False))
-    print("| turns | seconds | share |\n|---|---|---|")
-    print(f"| in lock-step | {locked:.1f} | 100% |")
-    print(f"| concurrent | {concurrent:.1f} | {concurrent / locked:.0%} |")
+    heading("Turns", "Seconds", "Share")
+    row(["In lock-step", locked, "100%"])
+    row(["Concurrent", concurrent, f"{concurrent / locked:.0%}"])
 
 
 if __name__ == "__main__":

@@ -2,15 +2,14 @@
 
 import itertools
 import operator
-import os
 import re
 from collections import Counter
-from pathlib import Path
+
+from common import DATA, has_data
 
 from rollick.data import load_tasks
 from rollick.rewards import expression
 
-DATA = Path(os.environ.get("ROLLICK_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 SETS = {
     "quickstart": {"name": "word-problems", "split": "test", "size": 150},
     "simpletir": {"name": "word-problems", "split": "test", "size": 150, "digits": 5},
@@ -22,8 +21,7 @@ RULES = {"sum": operator.add, "difference": lambda a, b: abs(a - b), "product": 
 def main() -> None:
     print(f"| set | commonest answer | {' | '.join(RULES)} of the first two numbers |\n|---|---|---|---|---|")
     for name, source in SETS.items():
-        if name == "SVAMP" and not (DATA / "SVAMP.json").exists():
-            print(f"Skipped SVAMP: it is not in {DATA}. Set ROLLICK_DATA to the folder that holds it.")
+        if name == "SVAMP" and not has_data("SVAMP.json"):
             continue
         tasks = load_tasks(source)
         answers = [float(task.answer) for task in tasks]

@@ -4,75 +4,105 @@ A step is generation, rewards, the update and the weight hand-over. The first is
 """
 
 import argparse
-import contextlib
-import json
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
+import dataclasses
 import time
-from pathlib import Path
 from typing import Any
 
-import psutil
+from common import (
+    KEEP_FREED_MEMORY,
+    MODEL,
+    PROMPTS,
+    SAMPLES,
+    WORKLOADS,
+    Figures,
+    after_first,
+    alternating,
+    has_data,
+    heading,
+    in_child,
+    own_child,
+    row,
+    rows,
+    serve,
+)
 
-DATA = Path(os.environ.get("ROLLICK_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
-WORKLOADS = {"reasoning": ("gsm8k_train_2000.jsonl", 128), "long-prompt": ("xquad.en.json", 32)}
-PROMPTS, SAMPLES, LR = 8, 8, 1e-6
-TRL_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
-
-Step = dict[str, float]
-
-
-def rows(workload: str, count: int) -> list[dict[str, Any]]:
-    text = (DATA / WORKLOADS[workload][0]).read_text(encoding="utf-8")
-    if workload == "reasoning":
-        prompts = [json.loads(line)["question"] for line in text.splitlines()]
-    else:  # One question a passage, so that no two groups share one.
-        passages = [each for article in json.loads(text)["data"] for each in article["paragraphs"]]
-        prompts = [f"{each['context']}\n\n{each['qas'][0]['question']}" for each in passages]
-    return [{"prompt": [{"role": "user", "content": prompt}]} for prompt in prompts[:count]]
-
-
-def alternating(completions: list[Any], **_: Any) -> list[float]:
-    """Gives every reply an advantage, so that neither side can skip one."""
-    return [float(index % 2) for index in range(len(completions))]
+LR = 1e-6
+PARTS = ("rollout", "reference", "forward", "backward", "optimizer")
 
 
-def run_rollick(model: str, workload: str, steps: int, folder: str) -> list[Step]:
+@dataclasses.dataclass(frozen=True)
+class Case:
+    workload: str = "reasoning"
+    model: str = MODEL
+    prompts: int = PROMPTS
+    steps: int = 2
+    """After the first."""
+    lora_rank: int = 0
+    kl_coef: float = 0.0
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        return rows(self.workload, (self.steps + 1) * self.prompts)
+
+    @property
+    def passes(self) -> dict[str, int]:
+        """The products of each part, as a multiple of a forward pass's. A frozen weight has no gradient."""
+        backward = 1 if self.lora_rank else 2
+        return {"rollout": 1, "reference": int(self.kl_coef > 0), "forward": 1, "backward": backward}
+
+
+CASES = {
+    "reasoning": Case(),
+    "long-prompt": Case("long-prompt"),
+    "360M": Case(model="HuggingFaceTB/SmolLM2-360M-Instruct", prompts=4, steps=1),
+    "lora": Case(lora_rank=16, prompts=4, steps=1),
+    "kl": Case(kl_coef=0.04, prompts=4, steps=1),
+}
+
+
+def run_rollick(case: Case, out: str, kernels: bool = True) -> list[Figures]:
+    import limit
+
     import rollick
 
     run = rollick.train(
-        model=model,
-        data=rows(workload, steps * PROMPTS),
+        model=case.model,
+        data=case.rows,
         reward=alternating,
-        prompts_per_step=PROMPTS,
+        prompts_per_step=case.prompts,
         group_size=SAMPLES,
-        max_new_tokens=WORKLOADS[workload][1],
-        steps=steps,
+        max_new_tokens=WORKLOADS[case.workload][1],
+        steps=case.steps + 1,
         lr=LR,
+        lora_rank=case.lora_rank,
+        kl_coef=case.kl_coef,
         shuffle=False,
-        out=folder,
-        quiet=True,
+        out=out,
+        resources={"kernels": kernels},
     )
     assert all(step["trained_tokens"] == step["tokens"] for step in run.metrics)
     return [
-        {"seconds": s["seconds"], "generation": s["rollout_seconds"], "tokens": s["tokens"]}
-        for s in run.metrics
+        {
+            **{key: step[key] for key in ("seconds", "tokens")},
+            **{part: step[f"{part}_seconds"] for part in PARTS},
+            "generation": step["rollout_seconds"],
+            "work": limit.forward_work(case.model, list(run.episodes(step["step"]))),
+        }
+        for step in run.metrics
     ]
 
 
-def run_trl(model: str, workload: str, steps: int, folder: str) -> list[Step]:
+def run_trl(case: Case, out: str) -> list[Figures]:
     import torch
     from datasets import Dataset
+    from peft import LoraConfig
     from transformers import TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
     from rollick.hardware import has_bf16
 
     cuda = torch.cuda.is_available()
-    measured: list[Step] = []
+    measured: list[Figures] = []
 
     def now() -> float:
         if cuda:
@@ -94,81 +124,90 @@ def run_trl(model: str, workload: str, steps: int, folder: str) -> list[Step]:
             measured[-1]["seconds"] = now() - measured[-1]["seconds"]
 
     settings = GRPOConfig(
-        output_dir=folder,
+        output_dir=out,
         use_cpu=not cuda,
         bf16=has_bf16(torch.device("cuda" if cuda else "cpu")),
         model_init_kwargs={"dtype": "float32"},
         gradient_checkpointing=False,
         per_device_train_batch_size=8,
-        gradient_accumulation_steps=PROMPTS * SAMPLES // 8,
+        gradient_accumulation_steps=case.prompts * SAMPLES // 8,
         num_generations=SAMPLES,
-        max_completion_length=WORKLOADS[workload][1],
+        max_completion_length=WORKLOADS[case.workload][1],
         loss_type="grpo",
-        beta=0.0,
+        beta=case.kl_coef,
         learning_rate=LR,
-        max_steps=steps,
+        max_steps=case.steps + 1,
         shuffle_dataset=False,
         save_strategy="no",
         report_to="none",
         disable_tqdm=True,
     )
-    data = Dataset.from_list(rows(workload, steps * PROMPTS))
-    Timed(model, reward_funcs=alternating, args=settings, train_dataset=data, callbacks=[Clock()]).train()
+    data = Dataset.from_list(case.rows)
+    rank = case.lora_rank
+    lora = (
+        LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+        if rank
+        else None
+    )
+    Timed(case.model, alternating, settings, data, callbacks=[Clock()], peft_config=lora).train()
     return measured
 
 
-SIDES = {"trl": run_trl, "rollick": run_rollick}
+def run_side(side: str, case: dict[str, Any], out: str) -> Any:
+    if side == "peak":
+        import limit
+
+        return limit.peak_rate()
+    return run_trl(Case(**case), out) if side == "TRL" else run_rollick(Case(**case), out, side == "rollick")
 
 
-def measure(side: str, workload: str, arguments: argparse.Namespace) -> dict[str, float]:
-    """Runs one side, watching the resident memory of all its processes."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, __file__, "--model", arguments.model, "--steps", str(arguments.steps)]
-        environment = {**os.environ, **(TRL_ALLOCATOR if side == "trl" else {})}
-        child = psutil.Popen(
-            [*command, "--child", side, workload, folder], env=environment, stdout=subprocess.DEVNULL
-        )
-        peak = 0
-        while child.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in [child, *child.children(True)]))
-            time.sleep(0.2)
-        if not (result := Path(folder, "steps.json")).exists():
-            sys.exit(f"{side} failed on {workload}.")
-        first, *rest = json.loads(result.read_text())
-    means = {key: statistics.fmean(step[key] for step in rest) for key in first}
-    return {**means, "first": first["seconds"], "memory": peak / 1e9}
+def measure(side: str, case: Case) -> tuple[Any, float]:
+    job = {"side": side, "case": dataclasses.asdict(case)}
+    return in_child(own_child(__file__), job, KEEP_FREED_MEMORY if side == "TRL" else {})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--steps", type=int, default=2, help="measured steps, after the first")
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.child:
-        side, workload, folder = arguments.child
-        steps = SIDES[side](arguments.model, workload, arguments.steps + 1, os.path.join(folder, "run"))
-        Path(folder, "steps.json").write_text(json.dumps(steps))
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    cases = {name: CASES[name] for name in parser.parse_args().cases}
+    cases = {name: case for name, case in cases.items() if has_data(WORKLOADS[case.workload][0])}
+
+    rates, ours = [], {}
+    heading(
+        "Case",
+        "Trainer",
+        "Seconds a step",
+        "Generation",
+        "First step",
+        "Tokens",
+        "Peak GB",
+        "Memory",
+        "Speed",
+    )
+    for name, case in cases.items():
+        rates.append(measure("peak", case)[0])  # Often, since a shared machine's speed drifts.
+        results = {}
+        for side in ("TRL", "rollick", *(["rollick, no kernels"] if name == "reasoning" else [])):
+            steps, memory = measure(side, case)
+            own = results[side] = after_first(steps) | {"memory": memory}
+            times, trl = (own[key] for key in ("seconds", "generation", "first")), results["TRL"]
+            ratios = f"{memory / trl['memory']:.0%}", f"{trl['seconds'] / own['seconds']:.1f}×"
+            row([name, side, *times, f"{own['tokens']:,.0f}", memory, *ratios])
+        ours[name] = results["rollick"]
+    if not ours:
         return
 
-    print(
-        "| workload | trainer | seconds a step | generation | first step | sampled tokens | peak GB | speed |"
-    )
-    print("|---|---|---|---|---|---|---|---|", flush=True)
-    for workload in arguments.workloads:
-        if not (path := DATA / WORKLOADS[workload][0]).exists():
-            print(f"Skipped {workload}: there is no {path}. Set ROLLICK_DATA to the folder that holds it.")
-            continue
-        results = {}
-        for side in SIDES:
-            results[side] = own = measure(side, workload, arguments)
-            times = " | ".join(f"{own[key]:.1f}" for key in ("seconds", "generation", "first"))
-            speed = results["trl"]["seconds"] / own["seconds"]
-            rest = f"{own['tokens']:,.0f} | {own['memory']:.1f} | {speed:.1f}x"
-            print(f"| {workload} | {side} | {times} | {rest} |", flush=True)
+    print(f"\nPeak matrix rate: {max(rates) / 1e9:.0f} GFLOP/s. Seconds, and the limit's share of them:")
+    heading("Case", *(part.capitalize() for part in PARTS), "Other", "Step")
+    for name, own in ours.items():
+        own["other"] = own["seconds"] - sum(own[part] for part in PARTS)
+        passes, cells = cases[name].passes | {"seconds": sum(cases[name].passes.values())}, []
+        for part in (*PARTS, "other", "seconds"):
+            least = passes.get(part, 0) * own["work"] / max(rates)
+            cells.append(f"{own[part]:.1f}" + (f" ({least / own[part]:.0%})" if least else ""))
+        row([name, *cells])
 
 
 if __name__ == "__main__":
+    serve(run_side)
     main()

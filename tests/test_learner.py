@@ -134,7 +134,7 @@ def test_the_chunked_output_layer_equals_autograd(monkeypatch, kept):
     monkeypatch.setattr(head.Targets, "never_drawn", lambda t, x, s: widths.append(len(x)) or mask(t, x, s))
     source, groups = tiny.model("phi"), tiny.random_groups(2)
     metrics, actual = tiny.gradients(source, [WithEntropy()], groups, temperature=0.7)
-    assert max(widths) <= 7
+    assert max(widths) <= (27 if head.serves(source.lm_head.weight) else 7) and len(widths) > 3
 
     losses, entropies = [], []
     for episode in (each for group in groups for each in group.episodes):

@@ -97,8 +97,10 @@ class Resources(Table):
     """cpu, cuda, cuda:N or mps. auto takes the first of cuda, mps and cpu that exists."""
     threads: Count | None = None
     """CPU threads, on Ray of each generator and learner. By default the cores are shared out."""
+    memory_gb: Positive | None = None
+    """The device's memory that a run plans with. By default all of it, or a container's limit."""
     cache_gb: Positive | None = None
-    """The engine's cache budget. By default a quarter of a GPU's memory, or a twelfth of the machine's."""
+    """The engine's cache budget. By default a quarter of that memory on a GPU, else a twelfth."""
     micro_batch_tokens: Count | None = None
     """Tokens in one forward and backward pass. By default 4096 on CUDA, else 1536."""
     kernels: bool = True

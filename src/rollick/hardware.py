@@ -1,8 +1,10 @@
 """Choosing and preparing the device."""
 
+import contextlib
 import ctypes
 import platform
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -12,6 +14,8 @@ from rollick.config import Config
 from rollick.errors import UsageError, one_line
 from rollick.kernels import library
 
+CGROUPS = Path("/sys/fs/cgroup")
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -19,29 +23,41 @@ class Hardware:
 
     device: torch.device
     dtype: torch.dtype
+    memory_bytes: int
+    """All that a run may count on there."""
     cache_bytes: int
     micro_batch_tokens: int
 
     @classmethod
     def prepare(cls, config: Config) -> "Hardware":
-        wanted = config.resources
-        device = _device(wanted.device)
+        """Also sets what holds for the whole process."""
+        own, wanted = cls.choose(config), config.resources
         if wanted.threads:
             torch.set_num_threads(wanted.threads)
-        if device.type == "cpu":
+        if own.device.type == "cpu":
             _keep_freed_memory()
             library.use(wanted.kernels)
+        return own
+
+    @classmethod
+    def choose(cls, config: Config) -> "Hardware":
+        wanted = config.resources
+        device = _device(wanted.device)
         bf16 = config.precision == "bf16" or (config.precision == "auto" and has_bf16(device))
-        if device.type == "cuda":
-            cache, tokens = torch.cuda.get_device_properties(device).total_memory // 4, 4096
-        else:
-            cache, tokens = psutil.virtual_memory().total // 12, 1536
+        cuda = device.type == "cuda"
+        memory = torch.cuda.get_device_properties(device).total_memory if cuda else _host_memory()
+        memory = int(wanted.memory_gb * 1e9) if wanted.memory_gb else memory
         return cls(
             device=device,
             dtype=torch.bfloat16 if bf16 else torch.float32,
-            cache_bytes=int(wanted.cache_gb * 1e9) if wanted.cache_gb else cache,
-            micro_batch_tokens=wanted.micro_batch_tokens or tokens,
+            memory_bytes=memory,
+            cache_bytes=int(wanted.cache_gb * 1e9) if wanted.cache_gb else memory // (4 if cuda else 12),
+            micro_batch_tokens=wanted.micro_batch_tokens or (4096 if cuda else 1536),
         )
+
+    @property
+    def kernels(self) -> library.Library:
+        return library.active() if self.device.type == "cpu" else library.Library()
 
     def describe(self) -> dict[str, Any]:
         cuda = self.device.type == "cuda"
@@ -50,7 +66,9 @@ class Hardware:
             "name": torch.cuda.get_device_name(self.device) if cuda else _cpu().get("cpu_name", ""),
             "precision": "bf16" if self.dtype == torch.bfloat16 else "fp32",
             "threads": torch.get_num_threads(),
-            "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
+            "kernels": self.kernels.target,
+            "memory_gb": round(self.memory_bytes / 1e9, 1),
+            "micro_batch_tokens": self.micro_batch_tokens,
             "system": f"{platform.system()} {platform.machine()}",
         }
 
@@ -76,6 +94,20 @@ def is_out_of_memory(error: Exception) -> bool:
 
 def _cpu() -> dict[str, Any]:
     return dict(torch.cpu.get_capabilities())
+
+
+def _host_memory() -> int:
+    """The machine's, or less where a container or a job scheduler has limited this process's group."""
+    limits = [psutil.virtual_memory().total]
+    with contextlib.suppress(OSError, ValueError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            root, file = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
+            group = Path(name.lstrip("/"))
+            for folder in (group, *group.parents) if controllers in ("", "memory") else ():
+                with contextlib.suppress(OSError, ValueError):
+                    limits.append(int((CGROUPS / root / folder / file).read_text()))
+    return min(limits)
 
 
 def _device(name: str) -> torch.device:

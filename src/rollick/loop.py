@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import math
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -25,6 +24,7 @@ from rollick.rollouts.roller import Roller, require_verdicts
 from rollick.runs.episodes import episode_record
 from rollick.runs.run import Kind
 from rollick.runs.writer import RunWriter
+from rollick.stopwatch import StepClock
 
 
 @dataclass(frozen=True)
@@ -97,11 +97,11 @@ class Loop:
 
     async def _step(self, context: Context) -> None:
         engine, overlaps = self.placement.engine, self.config.max_lag > 0
-        started, was_busy = time.perf_counter(), engine.busy_seconds
+        clock = StepClock(engine.busy, self.roller.scoring)
         groups, source = await self.interrupts.unless_stopped(self._next or self._sample(context))
         if not overlaps:
             await engine.release()
-        rolled_out = time.perf_counter()
+        clock.end("rollout")
 
         record = {"step": context.step, **metrics.summarize(source.sampled)}
         record |= metrics.describe_turns(source.sampled) if self.roller.slots else {}
@@ -122,15 +122,17 @@ class Loop:
         assert self.config.lr is not None
         lr = learning_rate(self.config, self.config.lr, context.step, context.steps)
         record |= {"lr": lr, "entropy": None, "logprob_gap": None}
+        clock.end("credit")
         record |= await self._trainer.update(batch, lr, self.interrupts.check)
+        clock.end("update")
         state.parts.update(self._states([*self.method.losses, self.method.correction]))
         try:
             record |= await self.placement.publish(context.step)
         finally:  # The step has been made, whether or not the engine hears of it.
-            updated = time.perf_counter()
+            clock.end("handover")
             self._log_episodes(groups, source.sampled, context.step)
-            generating, total = engine.busy_seconds - was_busy, time.perf_counter() - started
-            record |= metrics.describe_time(total, rolled_out - started, updated - rolled_out, generating)
+            clock.end("logging")
+            record |= clock.describe()
             self.writer.log_metrics(record)
             self.state, self._updates = state, self._trainer.updates
         if overlaps and not self._is_last(state):

@@ -101,18 +101,6 @@ def describe_batch(
     }
 
 
-def describe_time(total: float, rollout: float, update: float, generating: float) -> dict[str, float]:
-    return {
-        "seconds": total,
-        "rollout_seconds": rollout,
-        "update_seconds": update,
-        "learner_busy_seconds": update,
-        "learner_idle_seconds": total - update,
-        "generator_busy_seconds": generating,
-        "generator_idle_seconds": max(total - generating, 0.0),
-    }
-
-
 def _has_signal(episode: Episode) -> bool:
     return bool(episode.advantage) or any(any(turn.advantages or ()) for turn in episode.turns)
 

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from torch import nn
 
+from rollick import memory
 from rollick.config import Config
 from rollick.engines import Engine, Sampling
 from rollick.engines.assemble import own_engine
 from rollick.engines.meter import MeteredEngine
 from rollick.errors import UsageError, optional
 from rollick.hardware import Hardware
+from rollick.kernels import library
 from rollick.learner.critic import make_host
 from rollick.learner.host import Facts, WholeHost
 from rollick.learner.idle import IdleHost
@@ -68,13 +70,14 @@ def place(setup: Setup, method: Method, out: Path, stack: contextlib.ExitStack) 
 
 def place_for_sampling(setup: Setup, stack: contextlib.ExitStack) -> tuple[Engine, Facts]:
     config = setup.config
-    setup.cast.load_others()
     if config.resources.uses_ray:
         from rollick.cluster.assemble import for_evaluation
 
+        setup.cast.load_others()
         where = {"device": config.resources.device, "precision": config.precision, "learners": 0}
         return for_evaluation(setup, stack), Facts(where, "", "", None)
-    hardware = Hardware.prepare(config)
+    hardware = _prepare(setup, None)
+    setup.cast.load_others()
     setup.source.load(hardware.device, hardware.dtype, train=False)
     model = setup.source.wrap(hardware.device, hardware.dtype)
     setup.note_path(type(model.module).__name__, model.plain_reason)
@@ -82,8 +85,22 @@ def place_for_sampling(setup: Setup, stack: contextlib.ExitStack) -> tuple[Engin
     return own_engine(model, setup.source.chat, config, hardware), facts
 
 
+def _prepare(setup: Setup, objective: Objective | None) -> Hardware:
+    config, progress = setup.config, setup.progress
+    hardware = Hardware.prepare(config)
+    if problem := hardware.kernels.problem:
+        progress.warn(
+            f"The CPU kernels cannot be built, so this is slower: {problem}. "
+            "resources.kernels = false does without them."
+        )
+    if seconds := library.take_compile_seconds():
+        progress.say(f"Compiled the CPU kernels in {seconds:.1f} s. Later runs reuse them.")
+    needs = memory.Needs.of(config, objective, setup.source, hardware)
+    return memory.fit(needs + setup.cast.needs(objective, hardware), config, hardware, progress.warn)
+
+
 def _here(setup: Setup, method: Method, out: Path, stack: contextlib.ExitStack) -> Placement:
-    config, hardware = setup.config, Hardware.prepare(setup.config)
+    config, hardware = setup.config, _prepare(setup, method.objective)
     host = make_host(WholeHost, config, method.objective, setup.source, hardware)
     trainer = Trainer(setup.cast.join(host, method, hardware), overlaps=config.max_lag > 0)
     stack.callback(trainer.close)

@@ -15,6 +15,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from rollick.runs.run import Run
+from rollick.stopwatch import PHASES
 
 
 def printable(text: str) -> str:
@@ -138,7 +139,7 @@ class Progress:
             count = sum(record["episodes"] for record in run.metrics)
             self.say(f"\nCollected {count} episodes in {took}: {run.episode_folder('train')}")
             return
-        self.say(f"\nTrained for {took}.")
+        self.say(f"\nTrained for {took}{_by_phase(run.metrics)}.")
         if len(run.config["stages"]) > 1:
             self.say("\nThe stages' last evaluations", "bold")
             self._stages(run)
@@ -176,6 +177,14 @@ class Progress:
         self.say(
             textwrap.fill(short or " ", 100, initial_indent=f"  {label + ':':8}", subsequent_indent=" " * 10)
         )
+
+
+def _by_phase(records: list[dict[str, Any]]) -> str:
+    """Those that took a noticeable share."""
+    total = sum(record["seconds"] for record in records)
+    spent = {phase: sum(record.get(f"{phase}_seconds", 0) for record in records) for phase in PHASES}
+    shares = [f"{phase} {seconds / total:.0%}" for phase, seconds in spent.items() if seconds > total / 100]
+    return f" ({', '.join(shares)})" if shares else ""
 
 
 def _clock(seconds: float) -> str:

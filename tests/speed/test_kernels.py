@@ -63,7 +63,7 @@ def test_a_linear_layer_of_any_shape(dtype):
         states, weight, bias = (each.to(dtype) for each in given)
         with torch.no_grad():
             whole = products.linear(states, weight, bias)
-            assert torch.equal(products.linear(states, weight, bias, products.pack(weight)), whole)
+            assert torch.equal(products.Packed(weight, bias)(states), whole)
             assert torch.equal(products.linear(states[:, -1:], weight, bias), whole[:, -1:])
 
 

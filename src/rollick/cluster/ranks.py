@@ -15,6 +15,7 @@ import psutil
 import ray
 import torch.distributed as dist
 
+from rollick import memory
 from rollick.cluster import weights
 from rollick.cluster.actors import Actor, Lost, check_alive, packed, results, wait_until_placed
 from rollick.cluster.connection import Room
@@ -68,6 +69,10 @@ class Rank:
                 timeout=COLLECTIVE_TIMEOUT,
             )
         source = ModelSource(self._config, self._objective.scalar)
+        # Ranks must pack alike, so none shrinks its micro-batch.
+        memory.check(
+            memory.Needs.of(self._config, self._objective, source, hardware, size), self._config, hardware
+        )
         kind = ShardedHost if meeting else WholeHost
         self._host = make_host(kind, self._config, self._objective, source, hardware)
         return self._host.facts

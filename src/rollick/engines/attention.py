@@ -66,7 +66,9 @@ class DecodeAttention:
             seats, lengths, owners, _, written = self._seating
             benches = F.pad(seats, (0, -seats.shape[1] % BENCH), value=-1).reshape(-1, BENCH)
             self._batch = benches[benches[:, 0] >= 0], owners, written, lengths
-        return attend_cache(query, key, value, describe_heads(query, value, scale, window), self._batch, cache)
+        return attend_cache(
+            query, key, value, describe_heads(query, value, scale, window), self._batch, cache
+        )
 
     def _in_two_parts(
         self,

@@ -42,7 +42,7 @@ def attend_cache(
 ) -> Tensor:
     """`batch` is as in attention.h. `cache` is the prompts' keys and values, and then the replies'."""
     output = query.new_empty(*query.shape[:2], value.shape[2])
-    slabs = (*cache[:2], cache[0].shape[2], *cache[2:], cache[2].shape[2])
+    slabs: tuple[Any, ...] = (*cache[:2], cache[0].shape[2], *cache[2:], cache[2].shape[2])
     new = query.contiguous(), key.contiguous(), value.contiguous()
     run("attend_cache", query.dtype, *heads, *batch, *batch[0].shape, *slabs, *new, output)
     return output

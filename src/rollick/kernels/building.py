@@ -48,7 +48,14 @@ def build(target: str, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         built = Path(folder, path.name)
-        command = [*compiler, *_FLAGS, *TARGETS[target].values(), SOURCE / "kernels.cpp", "-o", built]
+        command = [
+            *compiler,
+            *_FLAGS,
+            *TARGETS[target].values(),
+            str(SOURCE / "kernels.cpp"),
+            "-o",
+            str(built),
+        ]
         try:
             done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=SECONDS)
         except subprocess.TimeoutExpired as error:

@@ -6,6 +6,7 @@ import functools
 import struct
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -18,8 +19,6 @@ from rollick.kernels import building
 class Library:
     functions: ctypes.CDLL | None = None
     target: str | None = None
-    compile_seconds: float = 0.0
-    """Spent by this process."""
     problem: str | None = None
     """Why there are none, on a CPU that could run them."""
 
@@ -41,18 +40,25 @@ def load(target: str) -> Library:
 
 
 def _load(target: str, path: Path) -> Library:
-    seconds = 0.0
     if not path.exists():
         started = time.perf_counter()
         try:
             building.build(target, path)
         except building.Unavailable as reason:
             return Library(problem=str(reason))
-        seconds = time.perf_counter() - started
-    return Library(ctypes.CDLL(str(path)), target, seconds)
+        _unreported.append(time.perf_counter() - started)
+    return Library(ctypes.CDLL(str(path)), target)
 
 
 _active = Library()
+_unreported: list[float] = []
+
+
+def take_compile_seconds() -> float:
+    """What this process has spent on compiling since the last call."""
+    seconds = sum(_unreported)
+    _unreported.clear()
+    return seconds
 
 
 def use(wanted: bool) -> Library:
@@ -81,12 +87,21 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def run(name: str, dtype: torch.dtype, *arguments: Tensor | int | float | None) -> None:
-    """The kernel reads each argument as the type that it is given in. Tensors must be contiguous."""
-    words, kinds = [torch.get_num_threads(), dtype is torch.bfloat16], "qq"
-    for each in arguments:
-        if isinstance(each, Tensor):
-            assert each.is_contiguous()
-            each = each.data_ptr()
-        words.append(each or 0)  # type: ignore[arg-type]
-        kinds += "d" if isinstance(each, float) else "q"
-    getattr(_active.functions, name + "_kernel")(struct.pack(kinds, *words))
+    """The kernel reads each argument as the type that it is given in."""
+    kinds = tuple(map(type, arguments))
+    words = [address(each) if isinstance(each, Tensor) else each or 0 for each in arguments]
+    kernel(name)(_packer(kinds)(torch.get_num_threads(), dtype is torch.bfloat16, *words))
+
+
+def kernel(name: str) -> Callable[[bytes], None]:
+    return getattr(_active.functions, name + "_kernel")
+
+
+def address(tensor: Tensor) -> int:
+    assert tensor.is_contiguous()
+    return tensor.data_ptr()
+
+
+@functools.cache
+def _packer(kinds: tuple[type, ...]) -> Callable[..., bytes]:
+    return struct.Struct("qq" + "".join("d" if kind is float else "q" for kind in kinds)).pack

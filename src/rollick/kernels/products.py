@@ -5,6 +5,8 @@ its fp32 sum, and a decoding pass reads weights that were packed once.
 """
 
 import functools
+import math
+import struct
 from typing import Any
 
 import torch
@@ -24,14 +26,13 @@ def multiplies(weight: Tensor, *others: Tensor | None) -> bool:
     return weight.dtype is torch.float32 or not _has_amx()
 
 
-def linear(states: Tensor, weight: Tensor, bias: Tensor | None, packed: Tensor | None = None) -> Tensor:
-    """`F.linear`. Without gradients, `packed` may be the weight as `pack` gave it."""
+def linear(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if not (multiplies(weight, states, bias) and states.numel() and states.shape[-1] == weight.shape[1]):
         return F.linear(states, weight, bias)
     if torch.is_grad_enabled():
         return _Linear.apply(states, weight, bias)
     output = states.new_empty(*states.shape[:-1], len(weight))
-    _product(states.contiguous(), False, weight, False, output, bias=bias, packed=packed)
+    _product(states.contiguous(), False, weight, False, output, bias=bias)
     return output
 
 
@@ -56,7 +57,31 @@ def add_to_weight(total: Tensor | None, by_output: Tensor, states: Tensor) -> Te
     return total
 
 
-def pack(matrix: Tensor, turned: bool = False) -> Tensor:
+class Packed:
+    """A linear layer for decoding, without gradients. There the cost of a call counts, so it does little."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self._weight, self._bias, self._packed = weight, bias, _pack(weight, False)
+        self._kernel, self._dtype = library.kernel("product"), weight.dtype
+        self._outputs, self._inputs = weight.shape
+
+    def __call__(self, states: Tensor) -> Tensor:
+        (*leading, inputs), outputs = states.shape, self._outputs
+        if states.dtype is not self._dtype or inputs != self._inputs or not states.is_cpu:
+            return F.linear(states, self._weight, self._bias)
+        states, output = states.contiguous(), states.new_empty(*leading, outputs)
+        bias = 0 if self._bias is None else self._bias.data_ptr()
+        left = states.data_ptr(), inputs, False, math.prod(leading), inputs, 0
+        right = 0, inputs, False, outputs, inputs, self._packed.data_ptr()
+        head = torch.get_num_threads(), self._dtype is torch.bfloat16
+        self._kernel(_PRODUCT(*head, *left, *right, output.data_ptr(), outputs, False, bias))
+        return output
+
+
+_PRODUCT = struct.Struct("18q").pack
+
+
+def _pack(matrix: Tensor, turned: bool) -> Tensor:
     lanes, side = library.active().lanes, _side(matrix, turned)
     count, depth = _padded(side[3], lanes * lanes // 4), _padded(side[4], 4 * lanes // matrix.itemsize)
     packed = matrix.new_empty(count * depth)
@@ -99,10 +124,9 @@ def _product(
     output: Tensor,
     adds: bool = False,
     bias: Tensor | None = None,
-    packed: Tensor | None = None,
 ) -> None:
-    if left_turned:  # Every few rows of it meet the whole right side.
-        packed = pack(right, right_turned)
+    # Every few rows of a turned side meet the whole right side, so that is packed beforehand.
+    packed = _pack(right, right_turned) if left_turned else None
     name = "product" if output.dtype is left.dtype else "wide_product"
     sides = *_side(left, left_turned), None, *_side(right, right_turned), packed
     library.run(name, left.dtype, *sides, output, output.shape[-1], adds, bias)

@@ -32,7 +32,7 @@ class Teacher:
     @torch.no_grad()
     def __call__(self, turns: Sequence[Turn]) -> list[np.ndarray]:
         if self._model is None:
-            self._hardware = Hardware.prepare(self._config)
+            self._hardware = Hardware.choose(self._config)
             self._source.load(self._hardware.device, self._hardware.dtype, train=False)
             self._model = self._source.wrap(self._hardware.device, self._hardware.dtype)
         found = [np.zeros(0, np.float32)] * len(turns)

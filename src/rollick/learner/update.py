@@ -1,9 +1,10 @@
 """The updates of one batch."""
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -20,9 +21,11 @@ from rollick.learner.views import in_rounds, replayed, scoring_view
 from rollick.methods.base import Objective, Tokens
 from rollick.models.base import LanguageModel
 from rollick.records import Group, Turn
+from rollick.stopwatch import Stopwatch
 
 T = TypeVar("T")
 
+_PHASES = ("reference", "forward", "backward", "optimizer")
 _FILLER = [Turn(prompt_ids=[0, 0], output_ids=[0])]
 """What a rank runs in a round where it has no episode, since every rank must take part in every pass."""
 
@@ -74,6 +77,7 @@ class Learner:
     budget: int
     """Tokens in a micro-batch."""
     team: Team
+    _watches: dict[str, Stopwatch] = field(default_factory=lambda: defaultdict(Stopwatch))
 
     @classmethod
     def alone(
@@ -107,6 +111,7 @@ class Learner:
         `may_stop` is called, and may raise, only while the weights are still as they were.
         """
         means, count = _Means(), self.config.minibatches
+        self._watches.clear()
         rounds = in_rounds(groups)
         minibatches = (each[start::count] for each in rounds for start in range(count))
         parts = [part for some in minibatches if (part := self._micro_batches(some))]
@@ -125,7 +130,8 @@ class Learner:
                     may_stop()
                 loss += self._backward(micro, means, overall)
             means.add("loss", loss * self.team.size)  # The ranks' parts add up.
-            means.add("grad_norm", self.optimizer.step(lr))
+            with self._timed("optimizer"):
+                means.add("grad_norm", self.optimizer.step(lr))
         trained = sum(item.episode.length for part in parts for micro in part for item in micro.items)
         return {
             "loss": 0.0,
@@ -133,6 +139,7 @@ class Learner:
             **means.result(self.team),
             "updates": len(schedule),
             "trained_tokens": sum(self.team.gather(trained)) // len(rounds),
+            **{f"{name}_seconds": self._watches[name].seconds for name in _PHASES},
         }
 
     @torch.no_grad()
@@ -184,8 +191,10 @@ class Learner:
         turns, losses, tensor = turns_of(micro.items) or _FILLER, self.objective.losses, self.model.tensor
         temperature, vocabulary = self.config.temperature, any(loss.needs_vocabulary for loss in losses)
         if micro.reference is None and self.reference and any(loss.needs_reference for loss in losses):
-            micro.reference = self.reference.score(turns, temperature)[0]
-        logprob, entropy, *mean = self.model.score(turns, temperature, vocabulary)
+            with self._timed("reference"):
+                micro.reference = self.reference.score(turns, temperature)[0]
+        with self._timed("forward"):
+            logprob, entropy, *mean = self.model.score(turns, temperature, vocabulary)
         if not micro.items:
             return {"logprob": logprob}
         fields = {name: tensor(values) for name, values in given_fields(micro.items, losses).items()}
@@ -238,8 +247,16 @@ class Learner:
             for name, logged in tokens.logs.items():
                 means.add(name, logged)
         total = torch.stack(terms).sum() if terms else 0 * fields["logprob"].sum()
-        total.backward()
+        with self._timed("backward"):
+            total.backward()
         return total.item()
+
+    @contextlib.contextmanager
+    def _timed(self, phase: str) -> Iterator[None]:
+        with self._watches[phase]:
+            yield
+            if self.model.device.type == "cuda":  # What follows each phase would wait for it anyway.
+                torch.cuda.current_stream(self.model.device).synchronize()
 
 
 def _per_token(part: Callable[[Tokens], Tensor], tokens: Tokens, kind: str) -> Tensor:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rollick.errors import UsageError
+from rollick.kernels import products
 from rollick.models.base import LanguageModel, agree, private_copy
 from rollick.models.conventions import Conventions
+from rollick.models.fusing import fuse
 from rollick.models.head import Targets, score_hidden, score_logits
 from rollick.records import Turn, View
 
@@ -54,6 +55,7 @@ class DiffusionLM(LanguageModel):
         with contextlib.suppress(Exception):
             if type(fast.head) is nn.Linear:
                 fast.head.__class__ = _Deferred
+                fuse(fast.module)
                 if agree(fast.logits(fast._forward([short])), expected, fast.dtype):
                     return fast
         plain.plain_reason = "its output layer cannot be run on its own"
@@ -76,7 +78,7 @@ class DiffusionLM(LanguageModel):
     def logits(self, states: Tensor) -> Tensor:
         if self.plain_reason:
             return states
-        return F.linear(states.to(self.head.weight.dtype), self.head.weight, self.head.bias)
+        return products.linear(states.to(self.head.weight.dtype), self.head.weight, self.head.bias)
 
     def footprint(self, turns: Sequence[Turn]) -> int:
         rows = {self._row(turn, view) for turn in turns for view in _views(turn)}

@@ -25,10 +25,8 @@ class Linear(nn.Linear):
 
 def fuse(model: nn.Module) -> None:
     for module in model.modules():
-        if type(module) is nn.Linear:
-            module.__class__ = Linear
-        elif kind := _fused(type(module)):
-            module.__class__ = kind
+        kind: Any = type(module)
+        module.__class__ = Linear if kind is nn.Linear else _fused(kind) or kind
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """The model as its user knows it: loading it, adding LoRA, saving it."""
 
 import contextlib
+import copy
 import hashlib
 import json
 from collections.abc import Iterator
@@ -80,7 +81,7 @@ class ModelSource:
         self._own_code = settings if is_diffusion and conventions.has_own_code(settings) else None
         if scalar and is_diffusion:
             raise UsageError("A critic or reward model must start from a causal language model.")
-        settings = settings.get_text_config()
+        self._settings, settings = settings, settings.get_text_config()
         check_tokenizer(tokenizer, getattr(settings, "vocab_size", None))
         declared = [getattr(each, "eos_token_id", None) for each in (generation, settings, tokenizer)]
         listed = (each if isinstance(each, list) else [each] for each in declared)
@@ -177,6 +178,20 @@ class ModelSource:
         names = (name for name, weight in self.module.named_parameters() if weight.requires_grad)
         return {name: saved.get_parameter(name).detach() for name in names}
 
+    def outline(self) -> Any:
+        """The model's modules with weights that take no memory, or None where only loading gives them."""
+        if self.model is not None:
+            return self.module
+        with contextlib.suppress(Exception), torch.device("meta"):
+            return self._loader.from_config(copy.deepcopy(self._settings), **self._remote)
+        return None
+
+    @property
+    def _loader(self) -> Any:
+        if self.chat.sees:
+            return AutoModelForImageTextToText
+        return AutoModelForMaskedLM if self.diffusion else AutoModelForCausalLM
+
     @property
     def _has_adapter(self) -> bool:
         return hasattr(self.model, "get_base_model")
@@ -190,9 +205,7 @@ class ModelSource:
                 own_code.own_class(self._own_code, self.base), self.base, config=self._own_code, dtype=dtype
             )
         else:
-            loader = AutoModelForMaskedLM if self.diffusion else AutoModelForCausalLM
-            loader = AutoModelForImageTextToText if self.chat.sees else loader
-            model, report = loader.from_pretrained(self.base, **options)
+            model, report = self._loader.from_pretrained(self.base, **options)
         if missing := sorted(report["missing_keys"]):
             kind = "masked" if self.diffusion else "causal"
             raise UsageError(

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class JudgeModel:
     def __init__(self, judge: "Judge") -> None:
         config = config_of(judge)
-        source, hardware = ModelSource(config), Hardware.prepare(config)
+        source, hardware = ModelSource(config), Hardware.choose(config)
         source.load(hardware.device, hardware.dtype, train=False)
         self._chat = source.chat
         self._engine = own_engine(source.wrap(hardware.device, hardware.dtype), self._chat, config, hardware)

@@ -20,7 +20,7 @@ _HEADS = (".score.weight", ".classifier.weight", ".classifier.out_proj.weight")
 
 class SequenceModel:
     def __init__(self, name: str, device: str, precision: str, trust_remote_code: bool) -> None:
-        hardware = Hardware.prepare(
+        hardware = Hardware.choose(
             Config.model_validate({"precision": precision, "resources": {"device": device}})
         )
         remote = {"trust_remote_code": trust_remote_code}

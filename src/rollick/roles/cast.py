@@ -16,7 +16,8 @@ from rollick.errors import UsageError
 from rollick.hardware import Hardware
 from rollick.learner.critic import WithCritic, make_host
 from rollick.learner.host import Host, WholeHost
-from rollick.methods.base import Method
+from rollick.memory import Needs
+from rollick.methods.base import Method, Objective
 from rollick.models.chat import Chat
 from rollick.models.source import ModelSource
 from rollick.records import POLICY, Group, Task, Turn
@@ -61,6 +62,14 @@ class Cast:
         for part in (part for part in method.parts if hasattr(part, "state_dict") and id(part) not in others):
             if len(self._trained) > 1:
                 raise UsageError(f"{type(part).__name__} keeps one state, so it can train only one role.")
+
+    def needs(self, objective: Objective | None, hardware: Hardware) -> Needs:
+        """The memory of the roles that have a model of their own."""
+        each = (
+            Needs.of(self._config_of(name), objective if name in self._trained else None, source, hardware)
+            for name, source in self._sources.items()
+        )
+        return sum(each, Needs())
 
     def join(self, host: WholeHost | WithCritic, method: Method, hardware: Hardware) -> Host:
         """The policy's host together with those of the roles that train their own weights."""

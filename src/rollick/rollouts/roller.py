@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,6 +15,7 @@ from rollick.metrics import culprit
 from rollick.models.chat import Chat
 from rollick.records import Episode, Group
 from rollick.rollouts.scene import Policy, Rollout, Scene, Setting, Speaker
+from rollick.stopwatch import Stopwatch
 
 TRAINING, EVALUATION, ORDER = range(3)
 """The streams of a run's random numbers."""
@@ -43,6 +44,7 @@ class Roller:
     adjust: Callable[[Sampling, Context], Sampling] | None = None
     others: Callable[[Policy, bool], Mapping[str, Speaker]] | None = None
     """From an episode's policy, and whether it is for training, to its other roles."""
+    scoring: Stopwatch = field(default_factory=Stopwatch)
 
     async def fill(
         self,
@@ -80,7 +82,8 @@ class Roller:
         """Without a scorer, as for a method that needs no reward, episodes are trained unscored."""
         made, played = context.step - (self.stream == TRAINING), [e for e in episodes if e.status != "error"]
         if self.scorer:
-            await self.scorer.score(played, step=made, steps=context.steps)
+            with self.scoring:
+                await self.scorer.score(played, step=made, steps=context.steps)
         for episode in episodes:
             episode.trained &= episode.reward is not None if self.scorer else episode.status != "error"
             episode.correct = None if episode.status == "error" else episode.correct

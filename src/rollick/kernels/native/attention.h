@@ -145,9 +145,11 @@ struct Batch {
   i64 count, seats;
 };
 
+// Asks for one of `parts` parts of an array.
 template <class T>
-void prefetch(const T* from, i64 count) {
-  for (i64 at = 0; at < count; at += 64 / sizeof(T)) __builtin_prefetch(from + at, 0, 2);
+void prefetch(const T* from, i64 count, i64 part = 0, i64 parts = 1) {
+  for (i64 at = count * part / parts; at < count * (part + 1) / parts; at += 64 / sizeof(T))
+    __builtin_prefetch(from + at, 0, 2);
 }
 
 // Stores each row's new key and value, and attends to its prompt and its reply.
@@ -182,11 +184,21 @@ void attend_cache(
       i64 row = bench[seat], count = batch.written[row] + 1, first = seat * group;
       Rows<const T> values = {replies.values + start(replies, row) * value_size, value_size};
       keys = {replies.keys + start(replies, row) * size, size};
-      prefetch(keys.data, count * size), prefetch(values.data, count * value_size);
+      // What is read next arrives from memory a part at a time, during this row's work.
+      i64 next = seat + 1 < taken ? bench[seat + 1] : -1, part = 0;
+      auto fetch_more = [&] {
+        const Slab<T>& slab = next < 0 ? prompts : replies;
+        i64 from = start(slab, next < 0 ? owner : next), held = next < 0 ? length : batch.written[next];
+        if (next >= 0) prefetch(slab.keys + from * size, held * size, part, group + 2);
+        prefetch(slab.values + from * value_size, held * value_size, part++, group + 2);
+      };
+      if (seat == 0) prefetch(keys.data, count * size), prefetch(values.data, count * value_size);
+      fetch_more();
       multiply<T, float>(
           {query[first], size}, group, {keys, false, count, size},
           {{scores + first * width + shared, width}, padded(count)});
       for (i64 at = first; at < first + group; at++) {
+        fetch_more();
         float* own = scores + at * width;
         std::fill(own + length, own + shared, -INFINITY);
         std::fill(own + shared + count, own + shared + padded(count), -INFINITY);
@@ -194,6 +206,7 @@ void attend_cache(
         std::fill_n(own + shared, std::max<i64>(count - heads.window, 0), -INFINITY);
         softmax(own, shared + padded(count), heads.scale, rounded + at * width);
       }
+      fetch_more();
       multiply<T, float>(
           {rounded + first * width + shared, width}, group, {values, true, value_size, count},
           {{sums + first * value_size, value_size}, value_size});

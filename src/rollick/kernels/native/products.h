@@ -56,9 +56,13 @@ INLINE void square(const Side<T>& side, i64 i, i64 k, bool turned, Floats (&bloc
         block[at] = at < count ? fetch<Floats>(rows[i + at] + k, depth) : Floats{};
       return;
     }
-    UNROLL for (i64 at = 0; at < DEPTH; at++) {
-      Floats row = at < depth ? load(rows[k + at] + i, count) : Floats{}, &unit = block[at / PER_UNIT<T>];
-      unit = at % PER_UNIT<T> ? (Floats)((Bits)unit >> 16 | (Bits)row) : row;
+    UNROLL for (i64 at = 0; at < LANES; at++) {
+      if constexpr (PER_UNIT<T> == 1) {
+        block[at] = at < depth ? load(rows[k + at] + i, count) : Floats{};
+      } else {
+        Halves low = 2 * at < depth ? fetch<Halves>(rows[k + 2 * at] + i, count) : Halves{};
+        block[at] = pairs(low, 2 * at + 1 < depth ? fetch<Halves>(rows[k + 2 * at + 1] + i, count) : Halves{});
+      }
     }
   };
   if (i + LANES > side.count || k + DEPTH > side.depth || side.rows.chosen) {
@@ -66,8 +70,9 @@ INLINE void square(const Side<T>& side, i64 i, i64 k, bool turned, Floats (&bloc
   } else {
     Rows<const T> rows = {side.rows.data, side.rows.stride};
     // The hardware does not foresee reads that hop from row to row.
-    UNROLL for (i64 at = 0; at < (side.turned ? DEPTH : LANES); at++)
-      __builtin_prefetch(side.turned ? rows[k + DEPTH + at] + i : rows[i + at] + k + 2 * DEPTH, 0, 2);
+    const T* ahead = side.turned ? rows[k + DEPTH] + i : rows[i] + k + 2 * DEPTH;
+    for (i64 at = 0; rows.stride > 256 && at < (side.turned ? DEPTH : LANES); at++)
+      __builtin_prefetch(ahead + at * rows.stride, 0, 2);
     read(LANES, DEPTH, rows);
   }
   if (side.turned != turned) transpose(block);
@@ -193,6 +198,7 @@ void multiply(const Side<T>& left, const Side<T>& right, const Output<T, O>& out
 template <class T, class O>
 void product(i64 threads, const Side<T>& left, const Side<T>& right, const Output<T, O>& out) {
   i64 tiles = pieces(left.count, TILE_ROWS), work = tiles * right.count * left.depth / 4;
+  if (!tiles) return;
   if (left.turned || left.depth % PER_UNIT<T>) {
     return in_ranges(threads, pieces(left.count, LANES), work, [&](i64 first, i64 last) {
       for (i64 from = first * LANES, end = std::min(last * LANES, left.count); from < end; from += LEFT_ROWS) {

@@ -39,7 +39,15 @@ constexpr Ints LANE = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 INLINE Floats zip(Floats a, Floats b, int upper) {
   return _mm512_permutex2var_ps(a, (__m512i)(LANE / 2 + LANE % 2 * 16 + upper * 8), b);
 }
+INLINE Floats pairs(Halves low, Halves high) {
+  __m512i both = _mm512_inserti64x4(_mm512_castsi256_si512((__m256i)low), (__m256i)high, 1);
+  return (Floats)_mm512_permutexvar_epi16((__m512i)(LANE | (LANE + 16) << 16), both);
+}
 #else
+INLINE Floats pairs(Halves low, Halves high) {
+  return (Floats)_mm256_set_m128i(
+      _mm_unpackhi_epi16((__m128i)low, (__m128i)high), _mm_unpacklo_epi16((__m128i)low, (__m128i)high));
+}
 INLINE Bits widen(Halves x) { return (Bits)_mm256_cvtepu16_epi32((__m128i)x); }
 INLINE Halves narrow(Bits x) {
   return (Halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
