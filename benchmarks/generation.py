@@ -8,6 +8,7 @@ import shutil
 import time
 from pathlib import Path
 
+import torch
 from common import (
     MODEL,
     PROMPTS,
@@ -33,7 +34,7 @@ from rollick.models.source import ModelSource
 BATCHES = 3
 ON_LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "VLLM_NO_USAGE_STATS": "1"}
 ALL_CORES = {"VLLM_CPU_NUM_OF_RESERVED_CPU": "0", "VLLM_CPU_KVCACHE_SPACE": "2"}
-ONE_PROCESS = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": str(os.cpu_count())}
+ONE_PROCESS = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": str(torch.get_num_threads())}
 SETTINGS = {
     "compiled": ({}, {}),
     "compiled, one process": ({"distributed_executor_backend": "uni"}, ONE_PROCESS),
@@ -86,10 +87,11 @@ def main() -> None:
     if vllm:
         command = [str(Path(vllm).with_name("python")), str(Path(__file__).with_name("vllm_generation.py"))]
         usual = ON_LOOPBACK | ALL_CORES | preloaded(Path(vllm).parent)
+        dtype = {"dtype": str(Hardware.choose(Config()).dtype).removeprefix("torch.")}
         for setting, (options, environment) in SETTINGS.items():
-            results[f"vLLM, {setting}"] = in_child(command, job | {"options": options}, usual | environment)[
-                0
-            ]
+            results[f"vLLM, {setting}"] = in_child(
+                command, job | {"options": options | dtype}, usual | environment
+            )[0]
     else:
         print("Skipped vLLM, which is not installed. Name its command: make bench VLLM=...")
     results["rollick"] = in_child(own_child(__file__), job)[0]

@@ -85,7 +85,7 @@ def run_rollick(case: Case, out: str, kernels: bool = True) -> list[Figures]:
         {
             **{key: step[key] for key in ("seconds", "tokens")},
             **{part: step[f"{part}_seconds"] for part in PARTS},
-            "generation": step["rollout_seconds"],
+            "generation": step["rollout_seconds"] + step["reference_seconds"],  # As TRL's has both.
             "work": limit.forward_work(case.model, list(run.episodes(step["step"]))),
         }
         for step in run.metrics
@@ -102,6 +102,8 @@ def run_trl(case: Case, out: str) -> list[Figures]:
     from rollick.hardware import has_bf16
 
     cuda = torch.cuda.is_available()
+    bf16 = has_bf16(torch.device("cuda" if cuda else "cpu"))
+    frozen = torch.bfloat16 if bf16 else torch.float32  # As rollick holds weights that it does not train.
     measured: list[Figures] = []
 
     def now() -> float:
@@ -126,8 +128,8 @@ def run_trl(case: Case, out: str) -> list[Figures]:
     settings = GRPOConfig(
         output_dir=out,
         use_cpu=not cuda,
-        bf16=has_bf16(torch.device("cuda" if cuda else "cpu")),
-        model_init_kwargs={"dtype": "float32"},
+        bf16=bf16,
+        model_init_kwargs={"dtype": frozen if case.lora_rank else torch.float32},
         gradient_checkpointing=False,
         per_device_train_batch_size=8,
         gradient_accumulation_steps=case.prompts * SAMPLES // 8,
@@ -149,7 +151,11 @@ def run_trl(case: Case, out: str) -> list[Figures]:
         if rank
         else None
     )
-    Timed(case.model, alternating, settings, data, callbacks=[Clock()], peft_config=lora).train()
+    trainer = Timed(case.model, alternating, settings, data, callbacks=[Clock()], peft_config=lora)
+    if trainer.ref_model is not None:
+        for weight in trainer.ref_model.parameters():
+            weight.data = weight.data.to(frozen)
+    trainer.train()
     return measured
 
 
@@ -188,7 +194,9 @@ def main() -> None:
         rates.append(measure("peak", case)[0])  # Often, since a shared machine's speed drifts.
         results = {}
         for side in ("TRL", "rollick", *(["rollick, no kernels"] if name == "reasoning" else [])):
-            steps, memory = measure(side, case)
+            steps, memory = measure(
+                side, case if side in ("TRL", "rollick") else dataclasses.replace(case, steps=1)
+            )
             own = results[side] = after_first(steps) | {"memory": memory}
             times, trl = (own[key] for key in ("seconds", "generation", "first")), results["TRL"]
             ratios = f"{memory / trl['memory']:.0%}", f"{trl['seconds'] / own['seconds']:.1f}×"

@@ -6,6 +6,8 @@ import torch
 import transformers
 
 import rollick
+from rollick.hardware import has_bf16
+from rollick.methods import Imitation
 from rollick.records import Turn
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -48,3 +50,22 @@ def test_a_step_has_the_logprobs_and_the_gradient_norm_of_plain_transformers(pla
     norm = torch.nn.utils.get_total_norm([weight.grad.double() for weight in model.parameters()]).item()
     assert run.info["path"] == "fast"
     assert run.metrics[0]["grad_norm"] == pytest.approx(norm, rel=1e-3)
+
+
+def test_the_gradient_in_bf16_points_where_plain_transformers_does_in_fp32(plain):
+    model, tokenizer = plain
+    if not has_bf16(torch.device("cpu")):
+        pytest.skip("this CPU has no bf16 instructions")
+    prompt, groups = tokenizer("The three primary colours of light are")["input_ids"], tiny.random_groups(0)
+    for number, episode in enumerate(each for group in groups for each in group.episodes):
+        reply = tokenizer(f" red, green and blue, which makes {number} in all." * 3)["input_ids"]
+        episode.turns = [Turn(prompt_ids=prompt, output_ids=reply, origin="expert")]
+        episode.trained = True
+    model.zero_grad()
+    turns = [each.turns[0] for group in groups for each in group.episodes]
+    (-torch.cat([tiny.plain_logprobs(model, turn) for turn in turns]).mean()).backward()
+    expected = {name: weight.grad for name, weight in model.named_parameters()}
+    model.zero_grad()
+    actual = tiny.gradients(model, [Imitation(aggregation="token")], groups, dtype=torch.bfloat16)[1]
+    errors = [(actual[name] - each).norm() / each.norm() for name, each in expected.items()]
+    assert torch.stack(errors).median() < 0.1 and max(errors) < 0.3

@@ -10,6 +10,7 @@ from torch import nn
 from rollick.config import Config
 from rollick.errors import UsageError
 from rollick.hardware import Hardware
+from rollick.learner.critic import critic_source
 from rollick.methods.base import Objective
 from rollick.models import head, vision
 from rollick.models.source import ModelSource
@@ -30,6 +31,8 @@ class Needs:
     """Of a micro-batch, without its logits."""
     logits: int = 0
     """At most, whatever the micro-batch."""
+    engines: int = 0
+    """Each has a cache."""
 
     @classmethod
     def of(
@@ -38,35 +41,36 @@ class Needs:
         objective: Objective | None,
         source: ModelSource,
         hardware: Hardware,
-        ranks: int = 1,
+        ranks: int = 0,
     ) -> "Needs":
-        """Without an `objective`, of a model that only samples."""
+        """Of a model and its engine, or of one of `ranks` learners. With no `objective` it only samples."""
         if (module := source.outline()) is None:
             return cls()
-        size, on_cpu = hardware.dtype.itemsize, hardware.device.type == "cpu"
-        total = _count(module.parameters())
+        size, total = hardware.dtype.itemsize, _count(module.parameters())
         if objective is None:
-            return cls(total * size)
-        trained = _trained(module, config, source)
+            return cls(total * size, engines=1)
+        trained, lags = _trained(module, config, source), config.max_lag > 0 and not ranks
         # A master, its gradient and two moments in fp32; then the copies that are computed with.
-        copies = (size < 4) + objective.needs_reference + (config.max_lag > 0 and ranks == 1)
+        copies = (size < 4 and ranks < 2) + objective.needs_reference + lags
         weights = (16 + size * copies) * trained + size * (total - trained * (not source.trains_adapter))
-        if on_cpu and ranks == 1:  # The engine packs a copy, at lag 0 in the gradients' place.
-            weights += max(size * total - (0 if config.max_lag else 4 * trained), 0)
-        settings, fused = module.config.get_text_config(), hardware.kernels.target is not None
+        if hardware.device.type == "cpu" and not ranks:
+            # The engine packs a copy, at lag 0 in the gradients' place.
+            weights += max(size * total - (0 if lags else 4 * trained), 0)
+        settings = module.config.get_text_config()
         # Eager layers keep more, and some of it in fp32.
-        per_token = _activations(settings, config.gradient_checkpointing) * (
-            1.2 * size if fused else 1.5 * size + 2
-        )
-        per_token *= 1.5 if source.trains_adapter else 1
+        each = 1.2 * size if hardware.kernels.target else 1.25 * size + 2
+        per_token = int(_activations(settings, config.gradient_checkpointing) * each)
         logits = min(head.KEPT_BYTES + 16 * head.CHUNK_LOGITS, 16 * 2048 * getattr(settings, "vocab_size", 0))
-        return cls(weights * (2 if objective.critic else 1) // ranks, int(per_token), logits)
+        own = cls(weights // (ranks or 1), per_token, logits, engines=int(not ranks))
+        if objective.critic is None:
+            return own
+        critic = critic_source(config, objective.critic, source)
+        return own + cls.of(config, Objective(losses=objective.critic.losses), critic, hardware, ranks or 1)
 
     def __add__(self, other: "Needs") -> "Needs":
         """Models are trained one after the other."""
-        return Needs(
-            self.weights + other.weights, max(self.per_token, other.per_token), max(self.logits, other.logits)
-        )
+        largest = max(self.per_token, other.per_token), max(self.logits, other.logits)
+        return Needs(self.weights + other.weights, *largest, self.engines + other.engines)
 
     def total(self, tokens: int) -> int:
         return PROCESS_BYTES + self.weights + self.logits + self.per_token * tokens
@@ -88,10 +92,11 @@ def check(needs: Needs, config: Config, hardware: Hardware) -> None:
             f"Training this model needs about {_gb(needs.total(0))} for its weights, gradients and moments, "
             f"{has}. Choose a smaller one, or {', or '.join(remedies)}."
         )
-    if (needed := needs.total(config.max_new_tokens)) > hardware.memory_bytes:
+    # The estimate of a token errs upward, so this takes half of it.
+    if (needed := needs.total(config.max_new_tokens // 2)) > hardware.memory_bytes:
         first = "" if config.gradient_checkpointing else "Set gradient_checkpointing. "
         raise UsageError(
-            f"Training on one reply of {config.max_new_tokens} tokens needs about {_gb(needed)}, {has}. "
+            f"Training on one reply of {config.max_new_tokens} tokens needs at least {_gb(needed)}, {has}. "
             f"{first}A lower max_new_tokens{'' if config.lora_rank else ' or a lora_rank'} also saves memory."
         )
 
@@ -101,8 +106,9 @@ def fit(needs: Needs, config: Config, hardware: Hardware, warn: Callable[[str], 
     check(needs, config, hardware)
     spare = int((hardware.memory_bytes - needs.total(0)) * USABLE)
     # At lag 0 the cache is freed before each update.
-    cache = min(hardware.cache_bytes, spare // 2 if config.max_lag else spare + needs.logits)
-    room = spare - cache if config.max_lag else spare
+    overlaps, engines = config.max_lag and needs.per_token, max(needs.engines, 1)
+    cache = min(hardware.cache_bytes, (spare // 2 if overlaps else spare + needs.logits) // engines)
+    room = spare - cache * engines if overlaps else spare
     tokens = min(hardware.micro_batch_tokens, max(room // max(needs.per_token, 1), 1))
     if tokens < hardware.micro_batch_tokens:
         saving = "lora_rank" if config.gradient_checkpointing else "gradient_checkpointing or lora_rank"

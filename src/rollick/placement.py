@@ -63,7 +63,6 @@ def place(setup: Setup, method: Method, out: Path, stack: contextlib.ExitStack) 
         trainer = Trainer(IdleHost(facts), overlaps=False)
         return Placement(trainer, MeteredEngine(engine), lambda version: asyncio.sleep(0, {}))
     placement = (_on_ray if setup.config.resources.uses_ray else _here)(setup, method, out, stack)
-    setup.cast.load_others()
     setup.note_path(placement.trainer.facts.architecture, placement.trainer.facts.plain_reason)
     return placement
 
@@ -77,7 +76,7 @@ def place_for_sampling(setup: Setup, stack: contextlib.ExitStack) -> tuple[Engin
         where = {"device": config.resources.device, "precision": config.precision, "learners": 0}
         return for_evaluation(setup, stack), Facts(where, "", "", None)
     hardware = _prepare(setup, None)
-    setup.cast.load_others()
+    setup.cast.load_others(hardware)
     setup.source.load(hardware.device, hardware.dtype, train=False)
     model = setup.source.wrap(hardware.device, hardware.dtype)
     setup.note_path(type(model.module).__name__, model.plain_reason)
@@ -104,6 +103,7 @@ def _here(setup: Setup, method: Method, out: Path, stack: contextlib.ExitStack) 
     host = make_host(WholeHost, config, method.objective, setup.source, hardware)
     trainer = Trainer(setup.cast.join(host, method, hardware), overlaps=config.max_lag > 0)
     stack.callback(trainer.close)
+    setup.cast.load_others(hardware)
     if method.assessment:
         return _without_engine(trainer)
     if config.resources.uses_vllm:
@@ -126,6 +126,7 @@ def _on_ray(setup: Setup, method: Method, out: Path, stack: contextlib.ExitStack
     host, engine = for_training(setup, method, out / LOCK, stack)
     trainer = stack.enter_context(contextlib.closing(Trainer(host, overlaps=True)))
     stack.callback(host.close)  # Before the trainer, whose thread may be waiting for it.
+    setup.cast.load_others()
     if engine is None:
         return _without_engine(trainer) if method.assessment else _with_vllm(setup, trainer, out, stack)
 
@@ -159,5 +160,5 @@ def _with_vllm(setup: Setup, trainer: Trainer, out: Path, stack: contextlib.Exit
     stack.push(tidy)
     (out / SCRATCH).mkdir(exist_ok=True)
     setup.progress.doing("waiting for vLLM")
-    engine = open_vllm(setup.config, setup.source, Hardware.prepare(setup.config), out / SCRATCH, stack)
+    engine = open_vllm(setup.config, setup.source, Hardware.choose(setup.config), out / SCRATCH, stack)
     return Placement(trainer, MeteredEngine(engine), lambda v: engine.publish(trainer, v), engine.aclose)

@@ -54,6 +54,7 @@ def assert_same(actual, expected, tolerance=1e-4):
     """AdamW's first moment is a mean of the gradients, so it shows any error in their scale."""
     records = [json.loads((each / "records.json").read_text()) for each in (actual, expected)]
     for one, other in zip(*records, strict=True):
+        one, other = ({key: each[key] for key in each if "seconds" not in key} for each in (one, other))
         assert one == pytest.approx(other, rel=tolerance, abs=tolerance / 10)
     moments = [dict(checkpoints.read_moments(each)) for each in (actual, expected)]
     for kind in ("/exp_avg", "/exp_avg_sq", "/step"):

@@ -178,6 +178,8 @@ def test_logprobs_and_entropy(dtype, size):
 
     given = [torch.randn(40, size) * 3 + 20]
     assert_same_function(lambda logits: torch.stack(score_hidden(logits, head, targets)), plain, given, dtype)
+    with pytest.raises(IndexError, match="outside the vocabulary"):
+        score_hidden(given[0].to(dtype), head, Targets(rows, -ids, 1.0))[0].sum().backward()
 
 
 @pytest.mark.parametrize("size", [3, 128, 1001])

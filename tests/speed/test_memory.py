@@ -10,6 +10,7 @@ from rollick.errors import UsageError
 from rollick.hardware import Hardware
 from rollick.learner.host import WholeHost
 from rollick.methods import ClippedPolicy, ReferenceKL
+from rollick.methods.base import Critic, Objective
 from rollick.models.source import ModelSource
 from rollick.records import Turn
 from rollick.stopwatch import PHASES
@@ -33,7 +34,7 @@ def huge(tmp_path):
     [
         ({}, r"needs about 11\d GB .* 80 GB .* set lora_rank"),
         (
-            {"lora_rank": 8, "max_new_tokens": 2000, "resources": {"memory_gb": 30}},
+            {"lora_rank": 8, "max_new_tokens": 2000, "resources": {"memory_gb": 28}},
             "Set gradient_checkpointing",
         ),
     ],
@@ -121,3 +122,13 @@ def test_a_steps_phases_add_up(keys, capsys):
         assert min(inside) > 0 and sum(inside) < record["update_seconds"]
         assert 0 < record["reward_seconds"] < record["rollout_seconds"]
     assert "(rollout " in capsys.readouterr().out
+
+
+def test_a_small_critic_adds_only_its_own_weights(huge, model_folder):
+    config, policy = Config(model=huge, max_lag=1), [ClippedPolicy()]
+    source, device = ModelSource(config), Hardware.prepare(config)
+    alone, both = (
+        memory.Needs.of(config, Objective(losses=policy, critic=critic), source, device)
+        for critic in (None, Critic(policy, model_folder))
+    )
+    assert 0 < both.weights - alone.weights < 10**6 and both.engines == 1

@@ -13,10 +13,12 @@ from rollick.models.chat import Chat
 from rollick.models.diffusion import DiffusionLM
 
 
-def own_engine(model: LanguageModel, chat: Chat, config: Config, hardware: Hardware) -> BatchingEngine[Any]:
+def own_engine(
+    model: LanguageModel, chat: Chat, config: Config, hardware: Hardware, graphs: bool = True
+) -> BatchingEngine[Any]:
     if isinstance(model, DiffusionLM):
         # Without gradients, a GPU has room for far more than a micro-batch. A CPU gains nothing from that.
         tokens = hardware.micro_batch_tokens * (1 if hardware.device.type == "cpu" else 8)
         return DenoisingEngine(model, chat, config.diffusion, tokens)
     assert isinstance(model, CausalLM)
-    return LocalEngine(model, chat, hardware.cache_bytes, config.resources.kernels)
+    return LocalEngine(model, chat, hardware.cache_bytes, graphs and config.resources.kernels)

@@ -1,5 +1,6 @@
 """Decoding passes as CUDA graphs, so that a token costs one launch and not a thousand."""
 
+import functools
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
@@ -65,6 +66,7 @@ class Graphs:
             if len(self._recorded) > MAX_GRAPHS:
                 self._recorded.popitem(last=False)
             return function(*inputs)
+        self._recorded.move_to_end(key)
         if (recorded := self._recorded[key]) is None:
             own = [each.clone() for each in inputs]
             try:
@@ -81,17 +83,35 @@ class Graphs:
         self._recorded.clear()
 
     def _record(self, function: Replay) -> Replay:
-        with torch.cuda.device(self._device):
-            if not any(self._recorded.values()):  # A pool ends with the last of its graphs.
-                self._pool = torch.cuda.graph_pool_handle()
-            graph = torch.cuda.CUDAGraph()
-            # The learner's thread may be using the device meanwhile.
-            options: Any = {"pool": self._pool, "capture_error_mode": "thread_local"}
-            with torch.cuda.graph(graph, stream=torch.cuda.Stream(), **options):
-                output = function()
+        """By hand, since `torch.cuda.graph` would stop the device and empty its cache each time."""
+        if not any(self._recorded.values()):  # A pool ends with the last of its graphs.
+            self._pool = torch.cuda.graph_pool_handle()
+        graph, usual, side = (
+            torch.cuda.CUDAGraph(),
+            torch.cuda.current_stream(self._device),
+            _stream(self._device),
+        )
+        side.wait_stream(usual)
+        try:
+            with torch.cuda.stream(side):
+                function()  # cuBLAS sets itself up for each stream. A decoding pass can be repeated.
+                # The learner's thread may be using the device meanwhile.
+                graph.capture_begin(self._pool, capture_error_mode="thread_local")
+                try:
+                    output = function()
+                finally:
+                    graph.capture_end()
+        finally:
+            usual.wait_stream(side)
 
         def replay() -> Tensor:
             graph.replay()
             return output
 
         return replay
+
+
+@functools.cache
+def _stream(device: torch.device) -> torch.cuda.Stream:
+    """Graphs share their pool's memory only if they are recorded on one stream."""
+    return torch.cuda.Stream(device)

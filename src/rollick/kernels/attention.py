@@ -9,6 +9,8 @@ from torch import Tensor
 from rollick.kernels.library import run, serves
 
 _NO_WINDOW = 2**30
+MAX_PARTS = 8
+"""Of a head's backward pass. Each has gradients of its own for all keys and values."""
 
 
 def attends(query: Tensor, key: Tensor, value: Tensor) -> bool:
@@ -61,7 +63,7 @@ class _TreeAttention(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         query, key, value = ctx.saved_tensors
         threads = torch.get_num_threads()
-        parts = threads // math.gcd(threads, key.shape[1])  # So that every thread gets as many.
+        parts = min(threads // math.gcd(threads, key.shape[1]), MAX_PARTS)  # As many for every thread.
         to_query = torch.empty_like(query)
         sums = [each.new_zeros(parts, *each.shape, dtype=torch.float32) for each in (key, value)]
         given = query, key, value, upstream[0].contiguous()

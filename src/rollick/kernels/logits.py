@@ -37,6 +37,8 @@ def differentiate(
 ) -> Tensor:
     """May overwrite the logits. Of a log-prob it is onehot - p, and of the entropy -p (log p + entropy)."""
     if serves(logits):
+        if ((picks.ids < 0) | (picks.ids >= logits.shape[1])).any():
+            raise IndexError(f"A scored id is outside the vocabulary of {logits.shape[1]}.")
         given = summary, by_entropy.contiguous(), *picks
         run("differentiate", logits.dtype, *logits.shape, 1 / temperature, logits, *given)
         return logits

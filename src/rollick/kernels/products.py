@@ -79,6 +79,7 @@ class Packed:
 
 
 _PRODUCT = struct.Struct("18q").pack
+"""The words that `_product` sends."""
 
 
 def _pack(matrix: Tensor, turned: bool) -> Tensor:

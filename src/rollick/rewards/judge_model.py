@@ -19,7 +19,9 @@ class JudgeModel:
         source, hardware = ModelSource(config), Hardware.choose(config)
         source.load(hardware.device, hardware.dtype, train=False)
         self._chat = source.chat
-        self._engine = own_engine(source.wrap(hardware.device, hardware.dtype), self._chat, config, hardware)
+        # It often falls idle, which would drop its CUDA graphs before they had paid off.
+        model = source.wrap(hardware.device, hardware.dtype)
+        self._engine = own_engine(model, self._chat, config, hardware, graphs=False)
         self._sampling = Sampling(max_new_tokens=judge.max_new_tokens, temperature=judge.temperature)
         self._limit = min(self._engine.capacity, source.context or self._engine.capacity)
 

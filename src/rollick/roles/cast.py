@@ -83,11 +83,12 @@ class Cast:
         factors = {name: role.lr_factor for name, role in self._roles.items()}
         return Ensemble({POLICY: host, **self._hosts}, factors, self._owner) if self._hosts else host
 
-    def load_others(self) -> None:
+    def load_others(self, planned: Hardware | None = None) -> None:
         """Gives every model that has no learner an engine, in this process."""
         for name, source in self._sources.items():
             if name not in self._engines:
-                hardware = Hardware.prepare(config := self._config_of(name))
+                config = self._config_of(name)
+                hardware = planned or Hardware.prepare(config)
                 source.load(hardware.device, hardware.dtype, train=False)
                 model = source.wrap(hardware.device, hardware.dtype)
                 self._engines[name] = own_engine(model, source.chat, config, hardware)
