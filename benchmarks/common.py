@@ -55,7 +55,7 @@ def in_child(
         while child.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_info().rss for each in [child, *child.children(True)]))
-            time.sleep(0.2)
+            time.sleep(0.5)
         if not (result := Path(folder, "result.json")).exists():
             raise RuntimeError(
                 f"{command} ended with {child.returncode}:\n{Path(log.name).read_text()[-3000:]}"

@@ -90,6 +90,16 @@ def test_a_weights_gradient_gathers_on_its_master_in_fp32(dtype):
     assert_near(master.grad, expected, torch.float32)
 
 
+@pytest.mark.parametrize("padding", [None, 3])
+def test_an_embeddings_gradient_gathers_there_too(dtype, padding):
+    master, ids = torch.nn.Parameter(torch.randn(9, 20)), torch.randint(7, (2, 30))
+    weight, exact = (master.detach().to(each, copy=True).requires_grad_() for each in (dtype, torch.float64))
+    for upstream in torch.randn(2, 2, 30, 20).to(dtype):
+        layers.embed(ids, weight, master, padding).backward(upstream)
+        F.embedding(ids, exact, padding).backward(upstream)
+    assert_near(master.grad, exact.grad, torch.float32)
+
+
 @pytest.mark.parametrize("size", [6, 64, 210])
 def test_the_element_wise_layers(dtype, size):
     def norm(states, weight):

@@ -1,4 +1,4 @@
-"""RMS norm, SwiGLU and rotary positions. Each keeps only its inputs for the backward pass."""
+"""Embeddings, RMS norm, SwiGLU and rotary positions. Each keeps only its inputs for the backward pass."""
 
 from typing import Any
 
@@ -6,6 +6,11 @@ import torch
 from torch import Tensor
 
 from rollick.kernels.library import run
+
+
+def embed(ids: Tensor, weight: Tensor, master: Tensor, padding: int | None) -> Tensor:
+    """Adds its gradient to the used rows of `master.grad`, and never forms that of the whole table."""
+    return _Embed.apply(ids, weight, (master, padding))
 
 
 def rms_norm(states: Tensor, weight: Tensor, epsilon: float) -> Tensor:
@@ -39,6 +44,20 @@ def rotate(states: Tensor, cos: Tensor, sin: Tensor, back: bool = False) -> Tens
 
 def _rows(states: Tensor) -> tuple[int, int]:
     return states.numel() // states.shape[-1], states.shape[-1]
+
+
+class _Embed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, ids: Tensor, weight: Tensor, others: tuple[Tensor, int | None]) -> Tensor:
+        ctx.ids, (ctx.master, ctx.padding) = ids.flatten(), others
+        return torch.nn.functional.embedding(ids, weight)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[None, ...]:
+        master, used = ctx.master, slice(None) if ctx.padding is None else ctx.ids != ctx.padding
+        master.grad = torch.zeros_like(master) if master.grad is None else master.grad
+        master.grad.index_add_(0, ctx.ids[used], upstream[0].flatten(0, -2)[used].float())
+        return None, None, None
 
 
 class _RmsNorm(torch.autograd.Function):

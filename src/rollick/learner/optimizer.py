@@ -40,6 +40,13 @@ class Optimizer:
         self._adam = torch.optim.AdamW(groups, betas=config.betas, fused=True)
         self.zero_grad()
 
+    def prepare(self) -> None:
+        """Makes the moments before the first backward pass. Made after it, they would settle in the memory
+        that its activations had, and those of the next pass would need more."""
+        for master in (each for each in self._masters.values() if not self._adam.state[each]):
+            zeros = {"exp_avg": torch.zeros_like(master), "exp_avg_sq": torch.zeros_like(master)}
+            self._adam.state[master] |= {"step": master.new_zeros(()), **zeros}
+
     def step(self, lr: float) -> float:
         """Applies and clears the gradient. Returns its norm before clipping."""
         gradients = [each.grad for each in self._masters.values() if each.grad is not None]

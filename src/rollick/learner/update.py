@@ -123,6 +123,8 @@ class Learner:
             if (not parts or rounds[0] is not groups) and not self.objective.scalar:
                 self._probe(groups, means)
         schedule = parts * (self.config.updates_per_batch // count // len(rounds))
+        if schedule:
+            self.optimizer.prepare()
         for index, part in enumerate(schedule):
             loss, overall = 0.0, self._statistics(part, means)
             for micro in part:

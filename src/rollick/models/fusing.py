@@ -23,10 +23,22 @@ class Linear(nn.Linear):
         return products.linear(states, self.weight, self.bias)
 
 
+class Embedding(nn.Embedding):
+    def forward(self, ids: Tensor) -> Tensor:
+        master = getattr(self.weight, products.MASTER, None)
+        plain = self.max_norm is None and not (self.scale_grad_by_freq or self.sparse)
+        if master is None or not (plain and serves(self.weight)):
+            return super().forward(ids)
+        return layers.embed(ids, self.weight, master, self.padding_idx)
+
+
+_REPLACED = {nn.Linear: Linear, nn.Embedding: Embedding}
+
+
 def fuse(model: nn.Module) -> None:
     for module in model.modules():
         kind: Any = type(module)
-        module.__class__ = Linear if kind is nn.Linear else _fused(kind) or kind
+        module.__class__ = _REPLACED.get(kind) or _fused(kind) or kind
 
 
 @functools.cache

@@ -5,6 +5,8 @@
 // Each sum is taken in the order of k, so it depends neither on the other rows nor on the threads.
 #pragma once
 
+#include <numeric>
+
 #include "vectors.h"
 
 constexpr i64 TILE_ROWS = 6, TILE_VECTORS = LANES / 4;  // As many sums as the registers hold.
@@ -144,9 +146,11 @@ INLINE auto tile_for(i64 rows, i64 vectors) {
 }
 
 // Rows [first, last) times the panel that starts at `column`. The left rows are evenly spaced, and hold
-// whole units.
+// whole units. `again` says that this thread's last sweep was of the same panel.
 template <class T, class O>
-void sweep(Rows<const T> left, i64 first, i64 last, const Side<T>& right, i64 column, const Output<T, O> out) {
+void sweep(
+    Rows<const T> left, i64 first, i64 last, const Side<T>& right, i64 column, const Output<T, O> out,
+    bool again = false) {
   thread_local Scratch panels, partial;
   i64 depth = units<T>(right.depth), vectors = pieces(std::min(PANEL, right.count - column), LANES);
   Floats own[TILE_ROWS * TILE_VECTORS];
@@ -158,7 +162,7 @@ void sweep(Rows<const T> left, i64 first, i64 last, const Side<T>& right, i64 co
       panel = right.packed + (column / PANEL * padded(depth) + unit) * TILE_VECTORS;
     } else {
       Floats* fresh = panels.of<Floats>(size);
-      pack_panel(right, column, unit, count, fresh);
+      if (!again || kept) pack_panel(right, column, unit, count, fresh);
       panel = fresh;
     }
     const char *next = (const char*)(panel + size), *end = right.packed ? (const char*)(panel + 2 * size) : next;
@@ -197,24 +201,23 @@ void multiply(const Side<T>& left, const Side<T>& right, const Output<T, O>& out
 // On all threads. They share out the panels, or the rows where the left side has to be packed as well.
 template <class T, class O>
 void product(i64 threads, const Side<T>& left, const Side<T>& right, const Output<T, O>& out) {
-  i64 tiles = pieces(left.count, TILE_ROWS), work = tiles * right.count * left.depth / 4;
-  if (!tiles) return;
+  i64 work = pieces(left.count, TILE_ROWS) * right.count * left.depth / 4;
   if (left.turned || left.depth % PER_UNIT<T>) {
-    return in_ranges(threads, pieces(left.count, LANES), work, [&](i64 first, i64 last) {
-      for (i64 from = first * LANES, end = std::min(last * LANES, left.count); from < end; from += LEFT_ROWS) {
-        i64 to = std::min(from + LEFT_ROWS, end);
-        Output<T, O> own = out;
-        own.rows.data = out.rows[from];
-        multiply(pack_left(left, from, to), to - from, right, own);
-      }
+    return in_turns(threads, pieces(left.count, LEFT_ROWS), work, [&](i64 item) {
+      i64 from = item * LEFT_ROWS, to = std::min(from + LEFT_ROWS, left.count);
+      Output<T, O> own = out;
+      own.rows.data = out.rows[from];
+      multiply(pack_left(left, from, to), to - from, right, own);
     });
   }
-  in_ranges(threads, pieces(right.count, PANEL) * tiles, work, [&](i64 first, i64 last) {
-    for (i64 panel = first / tiles; panel * tiles < last; panel++) {
-      i64 from = std::max<i64>(first - panel * tiles, 0) * TILE_ROWS;
-      i64 to = std::min((last - panel * tiles) * TILE_ROWS, left.count);
-      if (from < to) sweep(left.rows, from, to, right, panel * PANEL, out);
-    }
+  // A thread keeps its last panel, unless that is too deep to be packed at once.
+  i64 panels = pieces(right.count, PANEL), parts = pieces(left.count, 2 * LEFT_ROWS);
+  if (units<T>(right.depth) > PANEL_DEPTH) parts = threads / std::gcd(threads, panels);
+  if (panels * parts < 4 * threads && right.packed) parts = 2 * parts;
+  i64 rows = padded(pieces(left.count, std::max<i64>(parts, 1)), TILE_ROWS);
+  in_turns(threads, panels * parts, work, [&, held = i64(-1)](i64 item) mutable {
+    i64 panel = item / parts, from = item % parts * rows, to = std::min(from + rows, left.count);
+    if (from < to) sweep(left.rows, from, to, right, panel * PANEL, out, panel == held), held = panel;
   });
 }
 

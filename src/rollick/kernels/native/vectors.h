@@ -6,6 +6,7 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -148,6 +149,21 @@ void in_ranges(i64 threads, i64 count, i64 work, Body body) {
   {
     i64 own = omp_get_thread_num(), team = omp_get_num_threads();
     body(count * own / team, count * (own + 1) / team);
+  }
+}
+
+// Like `in_ranges`, an item at a time. A thread that is done takes items from the others, since cores that
+// are shared or throttled differ in speed. `body` is copied for each thread.
+template <class Body>
+void in_turns(i64 threads, i64 count, i64 work, Body body) {
+  struct alignas(64) Cursor {
+    std::atomic<i64> taken{0};
+  };
+  std::vector<Cursor> cursors(threads);
+#pragma omp parallel num_threads(threads) if (threads > 1 && work > 16384) firstprivate(body)
+  for (i64 turn = 0; turn < threads; turn++) {
+    i64 owner = (omp_get_thread_num() + turn) % threads, last = count * (owner + 1) / threads;
+    for (i64 item; (item = count * owner / threads + cursors[owner].taken++) < last;) body(item);
   }
 }
 
