@@ -17,13 +17,16 @@ if TYPE_CHECKING:
     from rollick.rollouts.scene import Scene
     from rollick.runs.run import Run
     from rollick.tools import ToolError
+    from rollick.watching.callbacks import Callback, EarlyStopping
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Call",
+    "Callback",
     "Comparison",
     "Context",
+    "EarlyStopping",
     "Env",
     "Episode",
     "Evaluation",
@@ -52,6 +55,7 @@ _HOMES = {
     **dict.fromkeys(("RollickError", "UsageError"), "errors"),
     **dict.fromkeys(("Call", "Episode", "Group", "Task", "Turn", "View"), "records"),
     **dict.fromkeys(("Env", "Step"), "envs"),
+    **dict.fromkeys(("Callback", "EarlyStopping"), "watching.callbacks"),
     "compare": "comparison.api",
     "Comparison": "comparison.report",
     "Context": "context",

@@ -266,6 +266,10 @@ class Config(Table):
     """The share of training groups whose episodes are stored."""
     quiet: bool = False
     """Prints warnings only."""
+    trackers: Any = None
+    """Where else the figures go: tensorboard, wandb, or a list of these."""
+    callbacks: Any = None
+    """What hears of each step and may end the run: early-stopping, file.py:name, your own, or a list."""
     eval: Eval = Eval()
     """How evaluation samples."""
     diffusion: Diffusion = Diffusion()

@@ -15,12 +15,13 @@ from rollick.errors import LearnerLost, RollickError, UsageError
 from rollick.evaluation import Evaluation, measure, roll_out_set
 from rollick.interrupts import Interrupts
 from rollick.learner.critic import critic_source
-from rollick.loop import Loop
+from rollick.loop import Loop, State
 from rollick.methods.assemble import check_method, for_diffusion, load_method, with_correction, with_kl
 from rollick.methods.base import Method
 from rollick.models.source import ModelSource
 from rollick.preparation import Setup, require
 from rollick.progress import Progress
+from rollick.records import POLICY
 from rollick.runs import manifest
 from rollick.runs.run import Run
 from rollick.runs.writer import RunWriter, claim, new_folder
@@ -129,35 +130,53 @@ def _train(config: Config, out: Path, progress: Progress, cluster: contextlib.Ex
             setup.config = _complete(last, method, setup.source, len(setup.tasks), out)
             setup.source = ModelSource(last, method.objective.scalar)
 
-        placement.connect(config, cluster)
-        placed = placement.place(setup, method, out, stack)
-        facts = placed.trainer.facts
-        info["fingerprints"]["model"] = facts.fingerprint
-        info["fingerprints"] |= {f"the role {name}": own for name, own in setup.cast.fingerprints.items()}
-        info |= {"hardware": facts.hardware, "path": "plain" if facts.plain_reason else "fast"}
-        if stored is not None:
-            manifest.check_same_run(stored, info | {"config": stored["config"]})  # Only weights are new.
-        score = functools.partial(placed.trainer.score_now, config.temperature, True)
-        loop = Loop(
-            config=config,
-            context=dataclasses.replace(
-                context, logprobs=placed.trainer.logprobs, score=score, states=placed.trainer.states
-            ),
-            method=method,
-            credit=functools.partial(setup.cast.credit, method),
-            eval_sets=setup.sets,
-            placement=placed,
-            roller=setup.roller(placed.engine, training=True),
-            eval_roller=setup.roller(placed.engine, training=False),
-            writer=RunWriter(out, info, state.step if stored else -1),
-            progress=progress,
-            interrupts=Interrupts(),
-            state=state,
-        )
+        loop = build_loop(setup, config, method, info, stored, state, stack, cluster)
+        run = loop.writer.run
         progress.started(info, method.name, state.step, bool(method.losses))
-        loop.interrupts.run(loop.run())
-        progress.finished(loop.writer.run)
-        return loop.writer.run
+        with loop.watchers.watching(run, state.step):
+            loop.interrupts.run(loop.run())
+        progress.finished(run, early=loop.watchers.stop and loop.state.step < context.steps)
+        return run
+
+
+def build_loop(
+    setup: Setup,
+    config: Config,
+    method: Method,
+    info: dict[str, Any],
+    stored: dict[str, Any] | None,
+    state: State,
+    stack: contextlib.ExitStack,
+    cluster: contextlib.ExitStack,
+) -> Loop:
+    """Loads the weights, adds what they tell to `info`, and opens the folder, which had `stored` so far."""
+    out = Path(str(config.out))
+    placement.connect(config, cluster)
+    placed = placement.place(setup, method, out, stack)
+    trainer, facts = placed.trainer, placed.trainer.facts
+    info["fingerprints"]["model"] = facts.fingerprint
+    info["fingerprints"] |= {f"the role {name}": own for name, own in setup.cast.fingerprints.items()}
+    info |= {"hardware": facts.hardware, "path": "plain" if facts.plain_reason else "fast"}
+    if stored is not None:
+        manifest.check_same_run(stored, info | {"config": stored["config"]})  # Only weights are new.
+    writer = RunWriter(out, info, state.step if stored else -1)
+    writer.keep_tokenizers({POLICY: setup.source.chat.tokenizer, **setup.cast.tokenizers})
+    score = functools.partial(trainer.score_now, config.temperature, True)
+    return Loop(
+        config=config,
+        context=dataclasses.replace(setup.context(), logprobs=trainer.logprobs, score=score, states=trainer.states),
+        method=method,
+        credit=functools.partial(setup.cast.credit, method),
+        eval_sets=setup.sets,
+        placement=placed,
+        roller=setup.roller(placed.engine, training=True),
+        eval_roller=setup.roller(placed.engine, training=False),
+        writer=writer,
+        progress=setup.progress,
+        watchers=setup.watchers,
+        interrupts=Interrupts(),
+        state=state,
+    )
 
 
 def run_evaluation(config: Config, is_training_data: bool) -> Evaluation:

@@ -7,7 +7,7 @@ from rollick.errors import UsageError
 
 Layer = dict[str, Any]
 
-CODE = ("reward", "method", "correction", "tools", "env", "agent", "rollout")
+CODE = ("reward", "method", "correction", "tools", "env", "agent", "rollout", "trackers", "callbacks")
 COMPONENTS = ("data", "eval_data", *CODE)
 _DATA_SETTINGS = {
     *("rows", "shuffle_seed", "split", "subset", "encoding", "delimiter", "format"),
@@ -69,7 +69,7 @@ def _over_component(key: str, under: Any, over: Any) -> Any:
         }
     if key == "agent" and "command" in over:
         return over
-    if key in ("reward", "tools") and isinstance(under, list):
+    if key in ("reward", "tools", "trackers", "callbacks") and isinstance(under, list):
         raise UsageError(
             f"There are several {key.rstrip('s')}s, so which is '{next(iter(over), '')}' for? "
             "Give the whole list."

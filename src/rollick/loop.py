@@ -16,6 +16,7 @@ from rollick.evaluation import measure, roll_out_set
 from rollick.hardware import is_out_of_memory
 from rollick.interrupts import Interrupts, Stopped
 from rollick.learner.optimizer import learning_rate
+from rollick.learner.packing import trained_tokens
 from rollick.methods.base import Method
 from rollick.placement import Placement
 from rollick.progress import Progress
@@ -25,6 +26,7 @@ from rollick.runs.episodes import episode_record
 from rollick.runs.run import Kind
 from rollick.runs.writer import RunWriter
 from rollick.stopwatch import StepClock
+from rollick.watching.assemble import Watchers
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Loop:
     eval_roller: Roller
     writer: RunWriter
     progress: Progress
+    watchers: Watchers
     interrupts: Interrupts
     state: State
 
@@ -75,7 +78,7 @@ class Loop:
             await self.placement.publish(self.state.step)
             await self._evaluate_and_save()
             while not self._is_last(self.state):
-                await self._step(replace(self.context, step=self.state.step + 1))
+                self.watchers.stepped(await self._step(replace(self.context, step=self.state.step + 1)))
                 await self._evaluate_and_save()
         except Exception as error:
             await self._stop_sampling()
@@ -95,7 +98,16 @@ class Loop:
         if self.method.losses:
             self.writer.publish(self.state.step)
 
-    async def _step(self, context: Context) -> None:
+    async def rehearse(self) -> None:
+        """One step, with no evaluation and no checkpoint."""
+        try:
+            await self.placement.publish(0)
+            await self._step(replace(self.context, step=1))
+        finally:
+            await self._stop_sampling()
+            await self.placement.aclose()
+
+    async def _step(self, context: Context) -> dict[str, Any]:
         engine, overlaps = self.placement.engine, self.config.max_lag > 0
         clock = StepClock(engine.busy, self.roller.scoring)
         groups, source = await self.interrupts.unless_stopped(self._next or self._sample(context))
@@ -130,7 +142,7 @@ class Loop:
             record |= await self.placement.publish(context.step)
         finally:  # The step has been made, whether or not the engine hears of it.
             clock.end("handover")
-            self._log_episodes(groups, source.sampled, context.step)
+            self._log_episodes(groups, source.sampled, batch, context.step)
             clock.end("logging")
             record |= clock.describe()
             self.writer.log_metrics(record)
@@ -139,13 +151,13 @@ class Loop:
             self._draws.admit()
 
         self.progress.step(record)
-        for warning in (
-            *metrics.reward_warnings(source.sampled + source.scored_experts),
-            *metrics.gap_warnings(record, self._trainer.facts.hardware["precision"]),
-        ):
+        for warning in metrics.reward_warnings(source.sampled + source.scored_experts):
             self.progress.warn(warning)
+        return record
 
     def _is_last(self, state: State) -> bool:
+        if self.watchers.stop and state.step:
+            return True
         return state.step >= self.context.steps or state.episodes >= (self.config.max_episodes or math.inf)
 
     async def _sample(self, context: Context) -> tuple[list[Group], StepSource]:
@@ -167,15 +179,15 @@ class Loop:
 
     async def _evaluate_and_save(self) -> None:
         step, config, run = self.state.step, self.config, self.writer.run
-        last, best = self._is_last(self.state), False
-        if self.eval_sets and self._evaluates(step, last):
+        best = False
+        if self.eval_sets and self._evaluates(step, self._is_last(self.state)):
             if step not in run.scores():
                 await self.interrupts.unless_stopped(self._evaluate(step))
             scores = run.scores()
             best = config.keep_checkpoints > 1 and (
                 run.best_step is None or scores[step] > scores[run.best_step]
             )
-        if last or best or _is_multiple(step, config.save_every):
+        if self._is_last(self.state) or best or _is_multiple(step, config.save_every):
             await self._save()
 
     def _evaluates(self, step: int, last: bool) -> bool:
@@ -201,6 +213,7 @@ class Loop:
                 self.progress.warn(warning)
         self.writer.log_episodes("eval", step, episodes)
         self.writer.log_evals(records)
+        self.watchers.evaluated(records)
 
     async def _save(self) -> None:
         if not self.state.step:
@@ -211,20 +224,22 @@ class Loop:
             self.writer.withdraw()
         self.writer.prune(self.config.keep_checkpoints)
 
-    def _log_episodes(self, groups: Sequence[Group], sampled: Sequence[Episode], step: int) -> None:
-        batch = {id(episode): episode for group in groups for episode in group.episodes}
-        discarded = [episode for episode in sampled if id(episode) not in batch]
+    def _log_episodes(
+        self, groups: Sequence[Group], sampled: Sequence[Episode], batch: Sequence[Group], step: int
+    ) -> None:
+        kept = {id(episode): episode for group in groups for episode in group.episodes}
+        discarded = [episode for episode in sampled if id(episode) not in kept]
         for episode in discarded:
             episode.trained = False
-        self._log("train", batch.values(), step)
-        self._log("discarded", discarded, step)
+        self._log("train", kept.values(), step, trained_tokens(batch, self.method.losses))
+        self._log("discarded", discarded, step, {})
 
-    def _log(self, kind: Kind, episodes: Iterable[Episode], step: int) -> None:
+    def _log(self, kind: Kind, episodes: Iterable[Episode], step: int, trained: Mapping[int, list[bool]]) -> None:
         """Whole groups, evenly spaced, make up the share that is logged."""
         share = self.config.log_episodes
         logged = [each for each in episodes if int((each.group + 1) * share) > int(each.group * share)]
         self.writer.keep_pictures(logged)
-        self.writer.log_episodes(kind, step, (episode_record(episode, step) for episode in logged))
+        self.writer.log_episodes(kind, step, (episode_record(each, step, trained) for each in logged))
 
 
 def _is_multiple(step: int, period: int) -> bool:

@@ -4,7 +4,7 @@ import itertools
 import statistics
 import typing
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rollick.models.tree import common_length
@@ -117,16 +117,4 @@ def reward_warnings(episodes: Sequence[Episode]) -> Iterator[str]:
         yield (
             f"{what} failed on {count} of {len(episodes)} replies, which are left unscored. "
             f"On task {first.task.id}: {first.errors[name]}"
-        )
-
-
-def gap_warnings(record: Mapping[str, Any], precision: str) -> Iterator[str]:
-    limit = GAP_LIMITS[precision]
-    for key, gap in record.items():
-        if key.rpartition("/")[2] != "logprob_gap" or gap is None or record["lag"] or gap <= limit:
-            continue
-        yield (
-            f"THE SAMPLER AND THE LEARNER DISAGREE: {key} is {gap:.3g} at step {record['step']}, and "
-            f"rounding in {precision} stays below {limit}. The updates are not those of the policy that "
-            "wrote the replies. " + ("Try precision fp32." if precision == "bf16" else "Please report this.")
         )

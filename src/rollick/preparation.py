@@ -24,6 +24,7 @@ from rollick.rollouts.assemble import load_rollout
 from rollick.rollouts.roller import EVALUATION, TRAINING, Roller, Scoring
 from rollick.rollouts.scene import single_turn
 from rollick.tools import formats
+from rollick.watching.assemble import Watchers
 
 _NO_OBJECTS = dict.fromkeys(("model", "tokenizer", "stages", "roles", *COMPONENTS))
 
@@ -50,6 +51,7 @@ class Setup:
         self, config: Config, method: Method, stack: contextlib.ExitStack, progress: Progress, train: bool
     ) -> None:
         self.config, self.progress = config, progress
+        self.watchers = Watchers(config if train else Config(), progress.warn)
         self._method, samples, rewarded = method, method.samples, "reward" in method.needs
         self.tasks = inputs.read_tasks(config, config.data, "data", progress) if train else []
         self.sets = inputs.read_eval_sets(config, progress)

@@ -96,7 +96,7 @@ class Progress:
         verb = "Training" if trains else "Running"
         self.say(
             f"{verb} {config['model']} with {method} on {info['tasks']} tasks for {self._steps} steps "
-            f"({hardware['device']}, {hardware['precision']}{where}).\nRun folder: {config['out']}"
+            f"({hardware['device']}, {hardware['precision']}{where}).\nRun folder: {config['out']} (follow it with `rollick view`)"
         )
         if step:
             self.say(f"Resuming after step {step}.")
@@ -116,7 +116,7 @@ class Progress:
             parts += [f"turns {record['turns']['mean']:.1f}"] if "turns" in record else []
         parts += [f"lag {record['lag']}"] if self._lags else []
         parts.append(f"{(record['tokens'] or record['trained_tokens']) / record['seconds']:,.0f} tokens/s")
-        parts.append(f"{_clock((self._steps - step) * statistics.fmean(self._seconds))} left")
+        parts.append(f"{clock((self._steps - step) * statistics.fmean(self._seconds))} left")
         line = "  ".join(parts)
         self.doing(line)
         if not self._live or step % max(1, self._steps // 10) == 0:
@@ -133,8 +133,10 @@ class Progress:
             advice += f"\nAdd --steps {step} to end it there instead, with its last evaluation and model/."
         self._err.print(Text(printable(advice)))
 
-    def finished(self, run: Run) -> None:
-        took, evals = _clock(sum(record["seconds"] for record in run.metrics)), run.evals
+    def finished(self, run: Run, early: bool) -> None:
+        if early:
+            self.say(f"A callback ended the run after step {max(run.checkpoints)}.")
+        took, evals = clock(sum(record["seconds"] for record in run.metrics)), run.evals
         if not run.model_path.exists():
             count = sum(record["episodes"] for record in run.metrics)
             self.say(f"\nCollected {count} episodes in {took}: {run.episode_folder('train')}")
@@ -187,6 +189,6 @@ def _by_phase(records: list[dict[str, Any]]) -> str:
     return f" ({', '.join(shares)})" if shares else ""
 
 
-def _clock(seconds: float) -> str:
+def clock(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"

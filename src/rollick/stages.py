@@ -17,7 +17,7 @@ from rollick.rollouts.own import load_own
 OWN = {
     *("method", "steps", "epochs", "max_episodes", "lr", "lr_schedule", "warmup_steps"),
     *("updates_per_batch", "minibatches", "max_lag", "correction", "kl_coef", "stages", "out", "resume"),
-    *("rollout", "roles"),
+    *("rollout", "roles", "callbacks"),
 }
 """A stage takes every other key from the run."""
 _OF_THE_MODEL = ("model", "tokenizer", "lora_rank", "lora_alpha", "lora_targets")

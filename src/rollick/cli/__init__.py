@@ -11,6 +11,7 @@ from rollick.errors import RollickError, UsageError, suggest
 COMMANDS = {
     "train": "Train a model. Flags override the file, and the file overrides the recipe.",
     "eval": "Score a model: mean reward, pass@k and majority vote, with confidence intervals.",
+    "view": "Follow runs in a local web page: curves, episodes, transcripts and a diagnosis.",
     "compare": "Train several methods over several seeds on an equal budget, for a table and a plot.",
     "data": "Show how a data set is read.",
     "methods": "List the training methods.",

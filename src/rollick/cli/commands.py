@@ -19,10 +19,37 @@ _TABLES = " Dots reach a component's settings, as in --method.clip-high 0.28."
 
 
 def train_command(words: Sequence[str]) -> None:
-    parser = _run_parser("train", "[RUN.toml] [--recipe NAME] [--key value ...]")
+    parser = _run_parser("train", "[RUN.toml] [--recipe NAME] [--dry-run] [--key value ...]")
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="Show one small batch, with an estimate of time and memory, and keep nothing.",
+    )
     parser.add_keys(Config.model_fields)
     arguments, keys = parser.parse(words)
-    api.train(arguments.file, recipe=arguments.recipe, **keys)
+    if not arguments.dry_run:
+        api.train(arguments.file, recipe=arguments.recipe, **keys)
+        return
+    config = settings.resolve(arguments.file, arguments.recipe, keys)
+    from rollick.dry_run import dry_run
+
+    dry_run(config)
+
+
+def view_command(words: Sequence[str]) -> None:
+    from rollick.viewer.server import PORT, open_server
+
+    parser = Parser("view", COMMANDS["view"], "[DIR ...] [--port N] [--host ADDRESS]")
+    parser.add_argument("folders", nargs="*", metavar="DIR", help="Runs, or folders of them. [runs]")
+    parser.add_argument("--port", type=int, metavar="N", help=f"By default {PORT}, or any free one.")
+    parser.add_argument(
+        "--host", default="127.0.0.1", metavar="ADDRESS", help="Anyone who reaches it can read the runs. [127.0.0.1]"
+    )
+    arguments = parser.parse(words)[0]
+    with open_server(arguments.folders or ["runs"], arguments.host, arguments.port) as server:
+        count = len(server.catalogue.runs())
+        print(f"Showing {count} run{'s' * (count != 1)} at {server.url} until Ctrl-C.", flush=True)
+        server.serve_forever()
 
 
 def eval_command(words: Sequence[str]) -> None:

@@ -27,11 +27,13 @@ _OPEN_TABLES = (
     "chat_template_kwargs",
     "rollout",
     "roles",
+    "trackers",
+    "callbacks",
     "vision.processor",
 )
 """Their settings are not known until the component is."""
 _SERVER_LISTS = ("resources.vllm.url", "resources.vllm.command", "resources.vllm.args")
-_LISTS = ("reward", "tools", "stop", "lora_targets", "betas", *_SERVER_LISTS)
+_LISTS = ("reward", "tools", "trackers", "callbacks", "stop", "lora_targets", "betas", *_SERVER_LISTS)
 _STRUCTURED = (
     *_OPEN_TABLES,
     "lora_targets",

@@ -12,6 +12,7 @@ from ray._private import ray_constants
 
 from rollick.config import Config
 from rollick.errors import UsageError, one_line
+from rollick.layers import COMPONENTS
 
 
 @contextlib.contextmanager
@@ -76,9 +77,7 @@ class Room:
         smallest = min(int(node["Resources"].get("CPU", threads)) for node in ray.nodes() if node["Alive"])
         device = config.resources.device.partition(":")[0]  # Ray shows a worker only its own GPU.
         changes = {"threads": config.resources.threads or min(threads, smallest), "device": device}
-        blank = dict.fromkeys(
-            ("data", "eval_data", "reward", "method", "correction", "tools", "env", "agent")
-        )
+        blank = dict.fromkeys(key for key in COMPONENTS if key != "rollout")
         return config.model_copy(
             update={**blank, "stages": {}, "resources": config.resources.model_copy(update=changes)}
         )

@@ -61,17 +61,28 @@ def as_items(turns: Sequence[Turn]) -> list[Item]:
 
 def with_gradient(items: Sequence[Item], losses: Sequence[Loss]) -> list[Item]:
     """Leaves out the episodes that add nothing. They have already been counted in the weights."""
-
-    def adds(item: Item) -> bool:
-        return any(
-            (weights * item.advantage if loss.needs_advantage else weights).any()
-            for loss, weights in zip(losses, item.weights, strict=True)
-        )
-
+    adding = [item for item in items if _adds(item, losses).any()]
     if any(loss.couples_group for loss in losses):
-        groups = {item.group for item in items if adds(item)}
+        groups = {item.group for item in adding}
         return [item for item in items if item.group in groups]
-    return list(filter(adds, items))
+    return adding
+
+
+def trained_tokens(groups: Sequence[Group], losses: Sequence[Loss]) -> dict[int, list[bool]]:
+    """By the `id` of a turn, whether each of its output tokens is in a loss term that it adds to."""
+    found = {}
+    for item in weigh(groups, losses, 1):
+        turns = item.episode.turns
+        ends = np.cumsum([len(turn.output_ids) for turn in turns])
+        found |= {id(turn): own.tolist() for turn, own in zip(turns, np.split(_adds(item, losses), ends), strict=False)}
+    return found
+
+
+def _adds(item: Item, losses: Sequence[Loss]) -> np.ndarray:
+    adds = np.zeros(len(item.advantage), dtype=bool)
+    for loss, weights in zip(losses, item.weights, strict=True):
+        adds |= (weights * item.advantage if loss.needs_advantage else weights) != 0
+    return adds
 
 
 def pack(items: Sequence[Item], footprint: Footprint, budget: int, whole_groups: bool) -> list[list[Item]]:

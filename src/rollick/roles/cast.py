@@ -63,6 +63,10 @@ class Cast:
             if len(self._trained) > 1:
                 raise UsageError(f"{type(part).__name__} keeps one state, so it can train only one role.")
 
+    @property
+    def tokenizers(self) -> dict[str, Any]:
+        return {name: source.chat.tokenizer for name, source in self._sources.items()}
+
     def needs(self, objective: Objective | None, hardware: Hardware) -> Needs:
         """The memory of the roles that have a model of their own."""
         each = (

@@ -1,11 +1,15 @@
 """An episode as a line of the run folder."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from rollick.records import Call, Episode
 
 
-def episode_record(episode: Episode, step: int) -> dict[str, Any]:
+def episode_record(
+    episode: Episode, step: int, trained: Mapping[int, list[bool]] | None = None
+) -> dict[str, Any]:
+    """`trained` says of turns, by their `id`, which tokens the update trained on."""
     turns = []
     history: list[int] = []
     for turn in episode.turns:
@@ -13,6 +17,7 @@ def episode_record(episode: Episode, step: int) -> dict[str, Any]:
         context = (
             {"added_ids": turn.prompt_ids[len(history) :]} if extends else {"prompt_ids": turn.prompt_ids}
         )
+        mask = (trained or {}).get(id(turn), [])
         turns.append(
             {
                 "role": turn.role,
@@ -23,6 +28,7 @@ def episode_record(episode: Episode, step: int) -> dict[str, Any]:
                 "versions": turn.versions,
                 "finish": turn.finish,
                 "text": turn.text,
+                "trained": any(mask) if len(set(mask)) < 2 else list(map(int, mask)),
                 **({"pictures": [each.name for each in seen]} if (seen := turn.pictures) else {}),
                 **({"tail_ids": turn.tail_ids, "revealed": turn.revealed} if turn.revealed else {}),
                 **({} if turn.advantages is None else {"advantages": list(turn.advantages)}),

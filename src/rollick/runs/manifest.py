@@ -19,7 +19,7 @@ OBJECT = "<Python object "
 
 _FREE = {
     *("out", "resume", "steps", "epochs", "max_episodes", "save_every", "keep_checkpoints", "eval_every"),
-    *("log_episodes", "quiet", "resources", "gradient_checkpointing", "trust_remote_code"),
+    *("log_episodes", "quiet", "resources", "gradient_checkpointing", "trust_remote_code", "trackers", "callbacks"),
     *("model", "tokenizer", "data", "eval_data"),  # Compared by their fingerprints, so they may move.
 }
 

@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +98,14 @@ class RunWriter:
             if not (path := self.run.folder / "pictures" / picture.name).exists():
                 with files.replacing(path) as partial:
                     partial.write_bytes(picture.read())
+
+    def keep_tokenizers(self, tokenizers: Mapping[str, Any]) -> None:
+        """By role, so that the stored ids can be read without the model."""
+        for role, tokenizer in tokenizers.items():
+            with contextlib.suppress(Exception):  # One written in Python has no such form.
+                text = tokenizer.backend_tokenizer.to_str()
+                with files.replacing(self.run.folder / "tokenizers" / f"{role}.json") as partial:
+                    partial.write_text(text, encoding="utf-8")
 
     def checkpoint_path(self, step: int) -> Path:
         return self.run.folder / "checkpoints" / step_name(step)

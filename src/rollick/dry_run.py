@@ -1,0 +1,134 @@
+"""`rollick train --dry-run`: one small step of the real loop, shown in full and then thrown away."""
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rollick import launch, memory, stages
+from rollick.config import Config
+from rollick.hardware import Hardware
+from rollick.loop import State
+from rollick.progress import Progress, clock
+from rollick.runs.run import Run
+from rollick.runs.tokens import spell_turn, tokenizer_file, trained_mask
+from rollick.runs.writer import claim
+from rollick.watching.diagnosis import Doctor
+
+PROMPTS = 2
+SHOWN = 4
+"""Episodes of each group."""
+CHARACTERS = 3000
+"""Of a prompt or a turn. A longer one keeps its start and its end."""
+
+
+def dry_run(config: Config) -> None:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        out = Path(scratch, "run")
+        progress = stack.enter_context(Progress(False, out))
+        stack.enter_context(claim(out, False))
+        config = _stage_to_try(config, out, progress)
+        method, setup = launch.check_run(config, out, stack, progress)
+        whole = setup.config
+        prompts = max(min(PROMPTS, whole.prompts_per_step), whole.minibatches)
+        small = setup.config = whole.model_copy(update={"prompts_per_step": prompts, "log_episodes": 1.0})
+        loop = launch.build_loop(setup, small, method, launch.describe_run(setup), None, State(), stack, stack)
+        progress.say(f"A dry run of {prompts} of the {len(setup.tasks)} tasks, with {method.name}. Nothing is kept.")
+        progress.doing("sampling")
+        loop.interrupts.run(loop.rehearse())
+
+        run, hardware = loop.writer.run, Hardware.choose(whole)
+        _show_episodes(run, progress)
+        _show_time(run.metrics[0], whole, whole.prompts_per_step / prompts, progress)
+        if not whole.resources.uses_ray:
+            objective = method.objective if method.losses else None
+            needs = memory.Needs.of(whole, objective, setup.source, hardware) + setup.cast.needs(objective, hardware)
+            used = needs.total(run.info["hardware"]["micro_batch_tokens"])
+            progress.say(f"  Memory: about {used / 1e9:.1f} GB of {hardware.memory_bytes / 1e9:.1f} GB.")
+        doctor = Doctor(run.info, least_steps=1)
+        doctor.stepped(run.metrics[0])
+        for finding in doctor.findings():
+            progress.warn(str(finding))
+
+
+def _stage_to_try(config: Config, out: Path, progress: Progress) -> Config:
+    earlier, last = stages.plan(config, out)
+    if not earlier:
+        return config
+    if stages.waits(last, out):
+        name, first = next(iter(earlier.items()))
+        progress.say(f"The later stages need what earlier ones make, so this tries the first, '{name}'.")
+        return first
+    progress.say(f"This tries the last stage on the starting model, without {', '.join(earlier)} before it.")
+    return config.model_copy(update={"stages": {}})
+
+
+def _show_episodes(run: Run, progress: Progress) -> None:
+    config = run.config
+    episodes = [*run.episodes()] or [*run.episodes(kind="discarded")]
+    for _, members in itertools.islice(itertools.groupby(episodes, lambda each: each["group"]), PROMPTS):
+        group, prompt = list(members), None
+        progress.say(f"\nTask {group[0]['task_id']}", "bold")
+        for episode in group[:SHOWN]:
+            turns = [spell_turn(t, run.folder / tokenizer_file(config, t["role"])) for t in episode["turns"]]
+            if turns and prompt is None:
+                progress.say(f"The prompt as the model sees it, in {len(turns[0]['prompt_ids'])} tokens:")
+                progress.say(_quoted(prompt := turns[0]["context"]), "dim")
+                if episode["answer"] is not None:
+                    progress.say(f"Answer: {_shortened(str(episode['answer']))}")
+            progress.say(f"\n{_headline(episode)}", "bold")
+            for number, turn in enumerate(turns):
+                if number or turn["context"] != prompt:
+                    progress.say(_quoted(turn["context"]), "dim")
+                progress.say(_quoted(_marked(turn)))
+            for name, cause in episode.get("errors", {}).items():
+                progress.say(f"  {name} failed: {cause}", "yellow")
+        if rest := group[SHOWN:]:
+            progress.say(f"\nThe other rewards: {', '.join(_number(each['reward']) for each in rest)}")
+    progress.say("\nTrained tokens stand between ⟦ and ⟧.")
+
+
+def _headline(episode: Mapping[str, Any]) -> str:
+    masks = [flag for turn in episode["turns"] for flag in trained_mask(turn)]
+    parts = ", ".join(f"{name} {_number(value)}" for name, value in episode["rewards"].items())
+    return (
+        f"Reward {_number(episode['reward'])}{f' ({parts})' if parts else ''}, advantage "
+        f"{episode['advantage']:+.2f}, {episode['status']}, {sum(masks)} of {len(masks)} tokens trained"
+    )
+
+
+def _marked(turn: dict[str, Any]) -> str:
+    pairs = zip(trained_mask(turn), turn["tokens"], strict=False)
+    runs = ((trained, "".join(text for _, text in some)) for trained, some in itertools.groupby(pairs, lambda p: p[0]))
+    return "".join(f"⟦{text}⟧" if trained else text for trained, text in runs) or turn["text"]
+
+
+def _show_time(record: Mapping[str, Any], config: Config, factor: float, progress: Progress) -> None:
+    """A first step is slow in places that later ones are not, and a larger batch samples more efficiently."""
+    passes = sum(record.get(f"{name}_seconds", 0) for name in ("reference", "forward", "backward"))
+    tokens = max(record["tokens"], record.get("trained_tokens", 0))
+    update = passes * tokens / trained if (trained := record.get("trained_tokens")) else 0
+    step = factor * (record["rollout_seconds"] + update) + record.get("optimizer_seconds", 0)
+    progress.say("\nEstimates", "bold")
+    progress.say(
+        f"  Time: up to about {step:.3g} s a step, and {clock(step * (config.steps or 1))} for {config.steps} steps, "
+        "without evaluations."
+    )
+    if record.get("updates") == 0:
+        progress.say("  No token was trained, so that is without the updates, which take two to three times as long.")
+
+
+def _number(value: float | None) -> str:
+    return "none" if value is None else f"{value:.3g}"
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= CHARACTERS:
+        return text
+    return f"{text[: CHARACTERS // 2]} [{len(text) - CHARACTERS} characters] {text[-CHARACTERS // 2 :]}"
+
+
+def _quoted(text: str) -> str:
+    return "\n".join(f"  | {line}" for line in _shortened(text).split("\n"))

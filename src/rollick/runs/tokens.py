@@ -1,0 +1,51 @@
+"""Stored ids as text, by the tokenizers that a run keeps."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
+
+from rollick.records import POLICY
+
+
+def tokenizer_file(config: dict[str, Any], role: str) -> Path:
+    """Within the run folder."""
+    own = (config.get("roles") or {}).get(role)
+    owner = POLICY if own is None else role if own.get("model") else own.get("shares", POLICY)
+    return Path("tokenizers", f"{owner}.json")
+
+
+def spell_turn(turn: dict[str, Any], path: Path | None) -> dict[str, Any]:
+    """Adds `context`, the text that the turn added to what was seen, and `tokens`, that of each id written."""
+    context, written = turn.get("added_ids", turn.get("prompt_ids", [])), turn["output_ids"] + turn.get("tail_ids", [])
+    if path is None or not path.is_file():
+        return turn | {"context": "".join(_numbered(context)), "tokens": _numbered(written)}
+    tokenizer = _read(path, path.stat().st_mtime_ns)
+    text = tokenizer.decode(context, skip_special_tokens=False)
+    return turn | {"context": text, "tokens": _pieces(tokenizer, context[-4:], written)}
+
+
+@functools.lru_cache(maxsize=4)
+def _read(path: Path, version: int) -> Tokenizer:
+    return Tokenizer.from_file(str(path))
+
+
+def _pieces(tokenizer: Tokenizer, before: list[int], ids: list[int]) -> list[str]:
+    """A character that takes several ids belongs to the last of them."""
+    stream = DecodeStream(skip_special_tokens=False)
+    try:
+        return [stream.step(tokenizer, id) or "" for id in before + ids][len(before) :]
+    except Exception:  # Some decoders rewrite earlier text, which a stream cannot follow.
+        return [tokenizer.decode([id], skip_special_tokens=False) for id in ids]
+
+
+def _numbered(ids: Sequence[int]) -> list[str]:
+    return [f"[{id}]" for id in ids]
+
+
+def trained_mask(turn: dict[str, Any]) -> list[bool]:
+    stored = turn.get("trained", False)
+    return list(map(bool, stored)) if isinstance(stored, list) else [stored] * len(turn["output_ids"])

@@ -1,0 +1,1 @@
+"""`rollick view`: a local page over run folders, which it only reads."""

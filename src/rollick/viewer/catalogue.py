@@ -1,0 +1,85 @@
+"""Finding runs under the folders that were named, and what the page shows of a run as a whole."""
+
+import contextlib
+import dataclasses
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rollick.errors import UsageError
+from rollick.runs.curves import eval_numbers, flattened, step_numbers
+from rollick.runs.files import read_lines
+from rollick.runs.run import Run
+from rollick.watching.diagnosis import Doctor
+
+DEPTH = 5
+"""Of the folders below a named one that are searched."""
+MAX_FOLDERS = 20_000
+_LOGS = ("metrics.jsonl", "evals.jsonl")
+
+
+def within(folder: Path, name: str | Path) -> Path | None:
+    """The file, unless it is missing or a link leads out of the run folder."""
+    path = Path(os.path.realpath(folder / name))
+    return path if path.is_relative_to(folder) and path.is_file() else None
+
+
+class Catalogue:
+    """A request names a run only by a key of `runs`, never by a path."""
+
+    def __init__(self, folders: Sequence[str]) -> None:
+        self._roots = list(dict.fromkeys(Path(each).expanduser().resolve() for each in folders))
+        for given in (each for each in folders if not Path(each).expanduser().is_dir()):
+            raise UsageError(f"There is no folder {given}. Name a run folder, or one that holds runs.")
+        lone = len(self._roots) == 1 and not (self._roots[0] / "run.json").exists()
+        self._base = self._roots[0] if lone else Path(os.path.commonpath([each.parent for each in self._roots]))
+        self._known: dict[str, Path] = {}
+
+    def runs(self) -> dict[str, Path]:
+        """Looks again, since runs may have begun."""
+        found = (each for root in self._roots for each in _run_folders(root))
+        self._known = {each.relative_to(self._base).as_posix(): each for each in sorted(found)}
+        return self._known
+
+    def open(self, name: str) -> Run:
+        if (folder := self._known.get(name) or self.runs().get(name)) is None or not within(folder, "run.json"):
+            raise UsageError(f"There is no run {name!r:.200}.")
+        return Run(folder)
+
+    def listing(self) -> list[dict[str, Any]]:
+        rows = []
+        for name, folder in self.runs().items():
+            with contextlib.suppress(OSError):  # It has just been removed.
+                files = [path.stat() for each in ("run.json", *_LOGS) if (path := within(folder, each))]
+                state = {"finished": (folder / "model").is_dir(), "bytes": sum(each.st_size for each in files)}
+                rows.append({"name": name, "updated": max((f.st_mtime for f in files), default=0), **state})
+        return rows
+
+
+def overview(run: Run) -> dict[str, Any]:
+    info, curves = run.info, defaultdict(list)
+    metrics, evals = (list(read_lines(path)) if (path := within(run.folder, each)) else [] for each in _LOGS)
+    for records, numbers in ((metrics, step_numbers), (evals, eval_numbers)):
+        for record in records:
+            for name, value in numbers(record).items():
+                curves[name].append((record["step"], value))
+    return {
+        "step": metrics[-1]["step"] if metrics else 0,
+        "settings": flattened({**info["config"], "hardware": info.get("hardware", {})}, "."),
+        "curves": curves,
+        "findings": [dataclasses.asdict(each) for each in Doctor.of(info, metrics, evals).findings()],
+    }
+
+
+def _run_folders(root: Path) -> Iterator[Path]:
+    """Links to folders are not followed."""
+    for count, (folder, inner, files) in enumerate(os.walk(root)):
+        if count == MAX_FOLDERS:
+            raise UsageError(f"{root} has more than {MAX_FOLDERS:,} folders. Name one closer to the runs.")
+        if "run.json" in files:
+            yield Path(folder)
+            inner[:] = [name for name in inner if name == "stages"]
+        deep = len(Path(folder).relative_to(root).parts) >= DEPTH
+        inner[:] = [] if deep else [name for name in inner if not name.startswith(".")]

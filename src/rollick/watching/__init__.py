@@ -1,0 +1,1 @@
+"""What follows a run as it goes: callbacks, trackers and the diagnosis."""

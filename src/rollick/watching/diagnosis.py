@@ -1,0 +1,159 @@
+"""The usual reasons why a run does not improve, as its logs show them, each with what to try."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rollick.metrics import GAP_LIMITS, mean
+
+Record = Mapping[str, Any]
+
+WINDOW = 10
+"""Steps that a trend is judged over. It is not judged before half as many have been made."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    title: str
+    evidence: str
+    advice: str
+    repeats: bool = False
+    """Whether it is grave enough to be said at every step that shows it."""
+
+    def __str__(self) -> str:
+        return f"{self.title.upper() if self.repeats else self.title}: {self.evidence} {self.advice}"
+
+
+class Doctor:
+    """Is told of a run's records in order, and keeps only what it needs of them."""
+
+    def __init__(self, info: Record, least_steps: int = WINDOW // 2) -> None:
+        self._config, self._least = info["config"], least_steps
+        self._precision = info.get("hardware", {}).get("precision")
+        self._first: list[Record] = []
+        self._recent: deque[Record] = deque(maxlen=WINDOW)
+        self._best: dict[str, tuple[Record, float | None]] = {}  # Evaluations, with the training reward then.
+        self._last: dict[str, tuple[Record, float | None]] = {}
+
+    @classmethod
+    def of(cls, info: Record, metrics: Iterable[Record], evals: Iterable[Record]) -> Self:
+        doctor = cls(info)
+        for record in sorted([*metrics, *evals], key=lambda each: each["step"]):
+            (doctor.evaluated if "set" in record else doctor.stepped)(record)
+        return doctor
+
+    def stepped(self, record: Record) -> None:
+        self._recent.append(record)
+        self._first += [record] if len(self._first) < WINDOW // 2 else []
+
+    def evaluated(self, record: Record) -> None:
+        name = record["set"]
+        self._last[name] = record, self._mean("reward")
+        if name not in self._best or record["reward"] > self._best[name][0]["reward"]:
+            self._best[name] = self._last[name]
+
+    def findings(self) -> list[Finding]:
+        """Those that hold now."""
+        trends = self._failing_rewards, self._cut_off, self._no_signal, self._collapse, self._overfitting
+        checks = (self._disagreement, *(trends if len(self._recent) >= self._least else ()))
+        return [found for check in checks if self._recent and (found := check())]
+
+    def _mean(self, key: str, records: Iterable[Record] | None = None) -> float | None:
+        return mean(record.get(key) for record in (self._recent if records is None else records))
+
+    @property
+    def _span(self) -> str:
+        first, last = self._recent[0]["step"], self._recent[-1]["step"]
+        return f"step {last}" if first == last else f"steps {first} to {last}"
+
+    def _disagreement(self) -> Finding | None:
+        record, limit = self._recent[-1], GAP_LIMITS.get(self._precision, 1.0)
+        gaps = {key: gap for key, gap in record.items() if key.rpartition("/")[2] == "logprob_gap" and gap}
+        if record.get("lag") or not gaps or gaps[key := max(gaps, key=gaps.__getitem__)] <= limit:
+            return None
+        return Finding(
+            "disagreement",
+            "The sampler and the learner disagree",
+            f"{key} is {gaps[key]:.3g} at step {record['step']}, and rounding in {self._precision} stays "
+            f"below {limit}. The updates are not those of the policy that wrote the replies.",
+            "Try precision = fp32."
+            if self._precision == "bf16"
+            else "Try resources.kernels = false, and please report this.",
+            repeats=True,
+        )
+
+    def _failing_rewards(self) -> Finding | None:
+        share = (self._mean("reward_errors") or 0) / (self._mean("episodes") or 1)
+        if share <= 0.05:
+            return None
+        return Finding(
+            "failing-rewards",
+            "Rewards fail",
+            f"A reward or the rollout failed on {share:.0%} of the episodes of {self._span}. Those are not "
+            "trained on, so whatever they have in common is never corrected.",
+            "Each one's `errors` gives the cause. Return a low score for a bad reply in place of raising, "
+            "or raise the reward's timeout or tool_timeout.",
+        )
+
+    def _cut_off(self) -> Finding | None:
+        share, limit = self._mean("truncated") or 0, self._config["max_new_tokens"]
+        if share <= 0.5:
+            return None
+        return Finding(
+            "cut-off",
+            "Most replies are cut off",
+            f"{share:.0%} of those of {self._span} reached their limit, so the reward may never see an answer.",
+            f"Try max_new_tokens = {2 * limit}, a system_prompt that asks for brevity, or a `stop` string.",
+        )
+
+    def _no_signal(self) -> Finding | None:
+        share, accuracy = self._mean("signal"), self._mean("accuracy")
+        if share is None or share >= 1 / 3:
+            return None
+        larger = f"group_size = {2 * self._config['group_size']}"
+        if accuracy is not None and accuracy > 0.8:
+            advice = f"{accuracy:.0%} of replies are right. Try harder tasks, or end the run."
+        elif accuracy is not None and accuracy < 0.2:
+            advice = (
+                f"Only {accuracy:.0%} of replies are right. Check the reward on some of them, then try "
+                f"{larger}, a reward for partial success, or with solutions an sft stage or method = hpt."
+            )
+        else:
+            advice = f"Try {larger}, a higher temperature, or method = dapo, which replaces such groups."
+        return Finding(
+            "no-signal",
+            "Most groups carry no signal",
+            f"In {1 - share:.0%} of those of {self._span}, no reply has an advantage over another.",
+            advice,
+        )
+
+    def _collapse(self) -> Finding | None:
+        before, now = self._mean("entropy", self._first), self._mean("entropy")
+        solved = (self._mean("accuracy") or 0) > 0.8  # Then it is only sure of what is right.
+        if self._mean("signal") is None or not before or now is None or now > before / 10 or solved:
+            return None
+        return Finding(
+            "entropy-collapse",
+            "Entropy has collapsed",
+            f"It was {before:.3g} at the start and is {now:.3g} in {self._span}, so little new is tried.",
+            f"Try lr = {(self._config['lr'] or 0) / 3:.1g}, kl_coef = {2 * self._config['kl_coef'] or 0.02:g}, "
+            "or method = dapo or kl-cov.",
+        )
+
+    def _overfitting(self) -> Finding | None:
+        for name, (last, trained) in self._last.items():
+            best, then = self._best[name]
+            then = self._mean("reward", self._first) if then is None else then
+            least = (best.get("intervals", {}).get("reward") or [best["reward"]])[0]
+            if last["reward"] < least and trained is not None and then is not None and trained > then:
+                return Finding(
+                    "overfitting",
+                    "Training reward rises while evaluation falls",
+                    f"From step {best['step']} to {last['step']} it went from {then:.3g} to {trained:.3g}, "
+                    f"and that of the set '{name}' from {best['reward']:.3g} to {last['reward']:.3g}.",
+                    "Read the best-scored replies for a flaw in the reward. Try more tasks, a higher kl_coef, "
+                    'or the callback early-stopping, and run.export(step="best").',
+                )
+        return None
