@@ -213,6 +213,7 @@ def test_a_run_ends_once_it_has_sampled_its_episodes(keys):
         ({"method": dataclasses.replace(methods.ppo(), critic=None)}, "Give the method a `critic`"),
         ({"method": "reward-model", "data": PAIRS, "chat_template": False}, "read by its own template"),
         ({"method": "rover", "top_p": 0.9}, "top_p = 1"),
+        ({"method": dataclasses.replace(methods.rover(), advantage=None)}, "needs advantages"),
         ({"method": "pacs", "group_size": 1}, "group_size to 2 or more"),
         ({"method": "seele", "tools": "python"}, "needs single replies"),
         ({"method": "ghpo", "data": [{"prompt": "a" * 300, "solution": "b" * 190}]}, "leaves no room"),

@@ -89,7 +89,7 @@ def check_method(method: Method, context: Context) -> None:
     """Refuses a combination that cannot work."""
     for loss in method.losses:
         what = f"{type(loss).__name__} in the method {method.name}"
-        if loss.needs_advantage and method.advantage is None:
+        if (loss.needs_advantage or loss.reads_advantage) and method.advantage is None:
             raise UsageError(f"{what} needs advantages, and the method has no `advantage` part.")
         if loss.aggregation not in (known := typing.get_args(Aggregation)):
             raise UsageError(f"{what} has the aggregation {loss.aggregation!r}. Use {', '.join(known)}.")

@@ -145,6 +145,8 @@ class Loss:
     """A method of this name gets a pass of its own before each update, for `Tokens.overall`."""
     needs_advantage: bool = False
     """True if the term is zero wherever the advantage is, so that such episodes need not be run."""
+    reads_advantage: bool = False
+    """True if the term uses the advantage without being a multiple of it."""
     couples_group: bool = False
     """True if the term must see all of a group's episodes at once."""
 

@@ -47,7 +47,7 @@ class UniformValue(Loss):
     """ROVER's: fits the log-ratio to the advantage plus the next position's mean over the vocabulary."""
 
     rho: float = 1.0
-    needs_vocabulary = True
+    needs_vocabulary = reads_advantage = True
 
     def __call__(self, tokens: Tokens) -> "Tensor":
         assert tokens.vocabulary_shift is not None
