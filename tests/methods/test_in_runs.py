@@ -216,6 +216,7 @@ def test_a_run_ends_once_it_has_sampled_its_episodes(keys):
         ({"method": dataclasses.replace(methods.rover(), advantage=None)}, "needs advantages"),
         ({"method": "pacs", "group_size": 1}, "group_size to 2 or more"),
         ({"method": "seele", "tools": "python"}, "needs single replies"),
+        ({"method": {"name": "reverse-curriculum", "boundary": "("}}, "not a regular expression"),
         ({"method": "ghpo", "data": [{"prompt": "a" * 300, "solution": "b" * 190}]}, "leaves no room"),
     ],
 )

@@ -96,6 +96,10 @@ class ReverseCurriculum:
     def check(self, context: Context) -> None:
         require_solutions(context)
         context.require_plain(self)
+        try:
+            re.compile(self.boundary)
+        except re.error as error:
+            raise UsageError(f"The method's 'boundary' is not a regular expression: {error}.") from error
 
 
 @dataclass
