@@ -143,7 +143,9 @@ class TeacherScores:
 
     model: str | None = None
     only_failures: bool = False
-    _teacher: Callable[[Sequence[Turn]], list[np.ndarray]] | None = field(default=None, repr=False)
+    _teacher: Callable[[Sequence[Turn]], list[np.ndarray]] | None = field(
+        default=None, init=False, repr=False
+    )
 
     @property
     def needs_accuracy(self) -> bool:

@@ -110,7 +110,7 @@ class AdaptiveHints:
     """
 
     rounds: int = 4
-    _shares: dict[str, float] = field(default_factory=dict, repr=False)
+    _shares: dict[str, float] = field(default_factory=dict, init=False, repr=False)
     needs_accuracy = True
 
     async def __call__(self, source: Source, context: Context) -> list[Group]:

@@ -23,7 +23,7 @@ class SuccessReplay:
     """
 
     size: int = 8
-    _stored: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    _stored: dict[str, list[str]] = field(default_factory=dict, init=False, repr=False)
 
     def __call__(self, groups: list[Group], context: Context) -> None:
         for group in groups:
@@ -52,7 +52,7 @@ class SelectiveReplay:
     A replayed episode keeps the advantage that it had.
     """
 
-    _stored: list[list[Any]] = field(default_factory=list, repr=False)
+    _stored: list[list[Any]] = field(default_factory=list, init=False, repr=False)
 
     def __call__(self, groups: list[Group], context: Context) -> None:
         size, generator = max(1, sum(len(group.episodes) for group in groups) // 2), context.random(2)
