@@ -14,9 +14,8 @@ import rollick
 from rollick import Context
 from rollick.engines.local import LocalEngine
 from rollick.errors import RollickError, UsageError
-from rollick.methods import grpo
+from rollick.methods import fapo, grpo
 from rollick.methods.assemble import check_method
-from rollick.methods.judged import fapo
 from rollick.records import Episode, Group, Task, Turn
 from rollick.rewards.judge import Judge
 from rollick.rewards.scorer import Scorer

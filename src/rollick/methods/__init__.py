@@ -33,7 +33,7 @@ from rollick.methods.experts import (
     WithExpert,
 )
 from rollick.methods.hints import AdaptiveHints, HintedPrompts, ReverseCurriculum
-from rollick.methods.judged import FlawAware, fapo
+from rollick.methods.judged import FlawAware
 from rollick.methods.losses import (
     ClippedPolicy,
     EntropyBonus,
@@ -60,7 +60,7 @@ from rollick.methods.papers.baselines import adora, canon, dler, gdpo, lite_ppo,
 from rollick.methods.papers.basic import collect, dapo, dr_grpo, grpo, rloo, sft
 from rollick.methods.papers.budgets import brorl, dars, ead, knapsack, mopps, ssr
 from rollick.methods.papers.diffusion import coupled_grpo, diffu_grpo, tracerl
-from rollick.methods.papers.feedback import dpo, ppo, reward_model, ttrl
+from rollick.methods.papers.feedback import dpo, fapo, ppo, reward_model, ttrl
 from rollick.methods.papers.guided import (
     ahpo,
     calibrl,

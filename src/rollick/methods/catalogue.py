@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 
-from rollick.methods import judged
 from rollick.methods.base import Method
 from rollick.methods.papers import (
     agents,
@@ -21,7 +20,6 @@ from rollick.methods.papers import (
 _MODULES = (
     basic,
     feedback,
-    judged,
     guided,
     budgets,
     objectives,

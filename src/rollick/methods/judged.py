@@ -1,4 +1,4 @@
-"""Methods in which a judge reads the training episodes."""
+"""A sampler whose training episodes a judge reads."""
 
 import asyncio
 import contextlib
@@ -12,11 +12,7 @@ from typing import Any
 from rollick import components
 from rollick.context import Context
 from rollick.errors import RollickError, UsageError, one_line
-from rollick.keys import Positive
-from rollick.methods.advantages import Standardized
-from rollick.methods.base import Margin, Method, Sampler, Share, Source
-from rollick.methods.losses import ClippedPolicy
-from rollick.methods.samplers import Uniform
+from rollick.methods.base import Sampler, Source
 from rollick.records import Episode, Group
 from rollick.rewards.calling import last_question
 from rollick.rewards.judge import Judge
@@ -138,24 +134,3 @@ def _solved(episode: Episode) -> bool:
             "Return a bool from it, or give it the setting accuracy = true."
         )
     return episode.reward == 1 if episode.correct is None else episode.correct
-
-
-def fapo(
-    judge: Any = None,
-    penalty: Margin = 1.0,
-    clip_low: Share = 0.2,
-    clip_high: Margin = 0.28,
-    timeout: Positive = 600.0,
-) -> Method:
-    """A judge looks for faulty steps in correct replies, and those with one earn less."""
-    return Method(
-        name="fapo",
-        family="policy gradient",
-        paper="FAPO, Ding et al. 2025, arXiv 2510.22543",
-        basis="authors' code",
-        ours="The judge's prompt is worded by us, and the judge is yours: the paper trains its own first.",
-        needs=["reward", "judge"],
-        sampler=FlawAware(Uniform(), judge, penalty, timeout),
-        advantage=Standardized(),
-        losses=[ClippedPolicy(clip_low, clip_high)],
-    )

@@ -1,13 +1,16 @@
-"""Learning from preferences, with a critic, or with no labels."""
+"""Learning from preferences, with a critic or a judge, or with no labels."""
 
-from typing import Literal
+from typing import Any, Literal
 
+from rollick.methods.advantages import Standardized
 from rollick.methods.base import Critic, Margin, Method, Share
+from rollick.methods.judged import FlawAware
 from rollick.methods.losses import ClippedPolicy
 from rollick.methods.papers.common import CODE, SECONDARY, Count, Positive, like_grpo
 from rollick.methods.preferences import MajorityVote, Pairs, ScoredPairs
 from rollick.methods.regression import ClippedValue, Preference
 from rollick.methods.returns import Returns
+from rollick.methods.samplers import Uniform
 
 
 def reward_model() -> Method:
@@ -76,4 +79,25 @@ def ttrl(oversample: Count = 2, answers: Literal["math", "text"] = "math") -> Me
         needs=("prompts",),
         defaults={"group_size": 32},
         sampler=MajorityVote(oversample, answers),
+    )
+
+
+def fapo(
+    judge: Any = None,
+    penalty: Margin = 1.0,
+    clip_low: Share = 0.2,
+    clip_high: Margin = 0.28,
+    timeout: Positive = 600.0,
+) -> Method:
+    """A judge looks for faulty steps in correct replies, and those with one earn less."""
+    return Method(
+        name="fapo",
+        family="policy gradient",
+        paper="FAPO, Ding et al. 2025, arXiv 2510.22543",
+        basis="authors' code",
+        ours="The judge's prompt is worded by us, and the judge is yours: the paper trains its own first.",
+        needs=["reward", "judge"],
+        sampler=FlawAware(Uniform(), judge, penalty, timeout),
+        advantage=Standardized(),
+        losses=[ClippedPolicy(clip_low, clip_high)],
     )
