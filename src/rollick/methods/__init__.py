@@ -28,8 +28,6 @@ from rollick.methods.experts import (
     ExploringExpert,
     MixedGroups,
     ShapedExpert,
-    TeacherKL,
-    TeacherScores,
     WithExpert,
 )
 from rollick.methods.hints import AdaptiveHints, HintedPrompts, ReverseCurriculum
@@ -118,6 +116,7 @@ from rollick.methods.samplers import Demonstrations, DynamicSampling, ResampleOn
 from rollick.methods.selection import EntropyScaled, HighCovariance, HighEntropy
 from rollick.methods.shaping import AccuracyBand, MaskStatus, OverlongPenalty, ZeroIfCutOff
 from rollick.methods.stepwise import MatchedRuns, StepValues
+from rollick.methods.teachers import TeacherKL, TeacherScores
 from rollick.methods.turns import AnchorStates, InformationGain, SharedSteps
 from rollick.rollouts.dialogue import Dialogue
 from rollick.rollouts.patching import Patched

@@ -10,13 +10,12 @@ from rollick.methods.experts import (
     ExploringExpert,
     MixedGroups,
     ShapedExpert,
-    TeacherKL,
-    TeacherScores,
     WithExpert,
 )
 from rollick.methods.hints import AdaptiveHints, HintedPrompts, ReverseCurriculum
 from rollick.methods.losses import ClippedPolicy, EntropyBonus, Imitation, Unclipped
 from rollick.methods.papers.common import CODE, PAPER, SECONDARY, Count, Natural, Positive, like_grpo
+from rollick.methods.teachers import TeacherKL, TeacherScores
 
 _FAMILY, _NEEDS = "expert guidance", ("reward", "some solutions")
 
