@@ -90,7 +90,7 @@ from rollick.methods.papers.objectives import (
     ulorl,
 )
 from rollick.methods.papers.screens import coda, ui_s1, vl_dac
-from rollick.methods.preferences import MajorityVote, Pairs, ScoredPairs
+from rollick.methods.preferences import Pairs, ScoredPairs
 from rollick.methods.ratios import (
     ClippedWeight,
     HazardModulated,
@@ -118,6 +118,7 @@ from rollick.methods.shaping import AccuracyBand, MaskStatus, OverlongPenalty, Z
 from rollick.methods.stepwise import MatchedRuns, StepValues
 from rollick.methods.teachers import TeacherKL, TeacherScores
 from rollick.methods.turns import AnchorStates, InformationGain, SharedSteps
+from rollick.methods.voting import MajorityVote
 from rollick.rollouts.dialogue import Dialogue
 from rollick.rollouts.patching import Patched
 

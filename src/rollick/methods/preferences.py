@@ -1,6 +1,5 @@
-"""Tasks that come with a `chosen` and a `rejected` reply, and labels that the model's own votes give."""
+"""Tasks that come with a `chosen` and a `rejected` reply."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +9,6 @@ from rollick.data.rows import fold
 from rollick.errors import UsageError
 from rollick.methods.base import Source
 from rollick.records import Episode, Group, Task, Turn
-from rollick.rewards import grading, text
 
 
 def pair_of(task: Task) -> list[str]:
@@ -97,27 +95,3 @@ class ScoredPairs(Pairs):
             turn = Turn(prompt_ids=ids, output_ids=[0], text=reply, origin="expert")
             group.episodes.append(Episode(task=group.task, turns=[turn], group=group.id, sample=sample))
         _label(group)
-
-
-@dataclass(frozen=True)
-class MajorityVote:
-    """TTRL's: rewards agreement with the commonest answer in `oversample` groups' worth, and keeps one."""
-
-    oversample: int = 2
-    answers: str = "math"
-    """Read as by the reward `math`, or else as by `exact_match`."""
-    origin = "sampled"
-
-    async def __call__(self, source: Source, context: Context) -> list[Group]:
-        groups = await source.sample(context.prompts_per_step, self.oversample * context.group_size)
-        read = grading.canonical if self.answers == "math" else text.canonical
-        for group in groups:
-            voters = [each for each in group.episodes if each.status != "error"]
-            answers = [read(each.completion) for each in voters]
-            commonest = Counter(filter(None, answers)).most_common(1)
-            for episode, answer in zip(voters, answers, strict=True):
-                episode.reward = episode.rewards["majority"] = float(
-                    bool(commonest) and answer == commonest[0][0]
-                )
-            del group.episodes[context.group_size :]
-        return groups

@@ -7,10 +7,11 @@ from rollick.methods.base import Critic, Margin, Method, Share
 from rollick.methods.judged import FlawAware
 from rollick.methods.losses import ClippedPolicy
 from rollick.methods.papers.common import CODE, SECONDARY, Count, Positive, like_grpo
-from rollick.methods.preferences import MajorityVote, Pairs, ScoredPairs
+from rollick.methods.preferences import Pairs, ScoredPairs
 from rollick.methods.regression import ClippedValue, Preference
 from rollick.methods.returns import Returns
 from rollick.methods.samplers import Uniform
+from rollick.methods.voting import MajorityVote
 
 
 def reward_model() -> Method:
