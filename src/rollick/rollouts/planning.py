@@ -12,6 +12,7 @@ from rollick.config import Config
 from rollick.errors import Broken, UsageError
 from rollick.gui import commands, prompts
 from rollick.gui.moves import Move, is_recorded, recorded
+from rollick.keys import Count
 from rollick.records import POLICY, Episode, Status, Task, Turn
 from rollick.rollouts.scene import Scene
 from rollick.rollouts.world import World
@@ -31,11 +32,11 @@ class PlannerExecutor:
     planner_sees: Sequence[_PlannerSees] = ("plans", "screenshot", "previous screenshot")
     executor_sees: Sequence[_ExecutorSees] = ("syntax", "task", "screenshot", "elements")
     question: str = "What is the next step? Answer in one short sentence."
-    attempts: Annotated[int, Field(ge=1)] = 3
+    attempts: Count = 3
     """A frozen executor's, to write an action. A trained one has one, or its failures would be rewarded."""
     random: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The share of live actions that are random. Evaluation has none, unless all are."""
-    votes: Annotated[int, Field(ge=1)] = 4
+    votes: Count = 4
     """Of the role `judge`, if there is one, on each live episode outside evaluation."""
 
     def live_tasks(self, tasks: Sequence[Task], config: Config) -> list[Task]:

@@ -4,14 +4,13 @@ import logging
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from rollick.data.decoding import decode, read_bytes
 from rollick.data.rows import fold
 from rollick.data.sources import read_source
 from rollick.errors import UsageError, optional
+from rollick.keys import Count
 
 _COLUMNS = ("text", "contents", "content", "passage", "context", "body", "document")
 
@@ -19,9 +18,7 @@ _COLUMNS = ("text", "contents", "content", "passage", "context", "body", "docume
 class Search:
     """Finds the passages that best match a query."""
 
-    def __init__(
-        self, corpus: Any, results: Annotated[int, Field(ge=1)] = 3, column: str | None = None
-    ) -> None:
+    def __init__(self, corpus: Any, results: Count = 3, column: str | None = None) -> None:
         self._bm25s = optional("bm25s", "agents")
         logging.getLogger("bm25s").setLevel(logging.WARNING)
         self._passages = list(dict.fromkeys(filter(None, map(str.strip, _passages(corpus, column)))))

@@ -10,9 +10,9 @@ from rollick.envs.browser import miniwob
 from rollick.envs.browser.gateway import Gateway
 from rollick.envs.browser.sites import OwnPage, Site
 from rollick.errors import UsageError
+from rollick.keys import Count, Positive
 from rollick.records import Task
 
-Count = Annotated[int, Field(ge=1)]
 Pixels = Annotated[int, Field(ge=16, le=4096)]
 
 
@@ -31,7 +31,7 @@ class Settings:
     chromium: str | None = None
     browsers: Count = 2
     tabs: Count = 16
-    timeout: Annotated[float, Field(gt=0)] = 20
+    timeout: Positive = 20
     unsafe_no_isolation: bool = False
 
     def __post_init__(self) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from rollick.keys import Count, Natural
 from rollick.methods.advantages import Centered, Standardized
 from rollick.methods.base import Margin, Method, Share
 from rollick.methods.dialogues import (
@@ -20,8 +21,6 @@ from rollick.methods.samplers import DynamicSampling, ResampleOnCorrect, Uniform
 from rollick.methods.shaping import MaskStatus
 from rollick.methods.turns import AnchorStates, InformationGain, SharedSteps
 from rollick.rollouts.dialogue import Dialogue
-
-Count = Annotated[int, Field(ge=1)]
 
 _FINAL_ANSWER = "def final_answer(value):\n    print('\\\\boxed{%s}' % (value,))"
 _INTERACTS = ("reward", "tools or env")
@@ -158,7 +157,7 @@ def mem1() -> Method:
     )
 
 
-def supo(threshold: Count = 4096, summaries: Annotated[int, Field(ge=0)] = 2) -> Method:
+def supo(threshold: Count = 4096, summaries: Natural = 2) -> Method:
     """The model summarises a long history and goes on from that. Both defaults are rollick's own."""
     return Method(
         name="supo",

@@ -3,10 +3,11 @@
 from typing import Literal
 
 from rollick.errors import UsageError
+from rollick.keys import Count
 from rollick.methods import contrasts
 from rollick.methods.base import Margin, Method, Share
 from rollick.methods.losses import ClippedPolicy
-from rollick.methods.papers.common import CODE, PAPER, SECONDARY, Count, like_grpo
+from rollick.methods.papers.common import CODE, PAPER, SECONDARY, like_grpo
 from rollick.methods.returns import Returns
 from rollick.methods.samplers import DynamicSampling
 from rollick.methods.shaping import ZeroIfCutOff

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from rollick.keys import Count
 from rollick.methods.advantages import Centered, LeaveOneOut, Standardized
 from rollick.methods.base import Aggregation, BatchPart, Margin, Method, Share
 from rollick.methods.losses import ClippedPolicy, Imitation
@@ -54,7 +55,7 @@ def dapo(
     clip_low: Share = 0.2,
     clip_high: Margin = 0.28,
     dual_clip: Annotated[float, Field(gt=1)] | None = 10.0,
-    max_rounds: Annotated[int, Field(ge=1)] = 10,
+    max_rounds: Count = 10,
     overlong_buffer: Share = 0.2,
     overlong_factor: Margin = 1.0,
     mask_truncated: bool = False,

@@ -1,12 +1,13 @@
 """Methods that choose which tasks get rollouts, how many, and how those are sampled."""
 
+from rollick.keys import Count, Natural, Positive
 from rollick.methods.advantages import Centered
 from rollick.methods.allocation import Annealed, DeeperWhereHard, Knapsack, PredictedDifficulty
 from rollick.methods.base import Method, Share
 from rollick.methods.contrasts import BatchWhitened, Clamped
 from rollick.methods.corrections import Cap, Truncated
 from rollick.methods.losses import ClippedPolicy
-from rollick.methods.papers.common import CODE, PAPER, Count, Natural, Positive, like_grpo
+from rollick.methods.papers.common import CODE, PAPER, like_grpo
 from rollick.methods.replay import SelectiveReplay
 from rollick.methods.samplers import DynamicSampling
 

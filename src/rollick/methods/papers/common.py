@@ -1,17 +1,11 @@
 """What most papers share."""
 
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from rollick.methods.advantages import Standardized
 from rollick.methods.base import Method
 from rollick.methods.losses import ClippedPolicy
 from rollick.methods.samplers import Uniform
-
-Count = Annotated[int, Field(ge=1)]
-Natural = Annotated[int, Field(ge=0)]
-Positive = Annotated[float, Field(gt=0)]
 
 CODE, PAPER, SECONDARY = "authors' code", "paper", "secondary source"
 

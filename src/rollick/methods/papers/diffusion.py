@@ -1,9 +1,6 @@
 """The published methods for masked diffusion models."""
 
-from typing import Annotated
-
-from pydantic import Field
-
+from rollick.keys import Count
 from rollick.methods.advantages import Centered, LeaveOneOut, Standardized
 from rollick.methods.base import Margin, Method, Share
 from rollick.methods.losses import ClippedPolicy, OldPolicyKL
@@ -66,7 +63,7 @@ def diffu_grpo(clip_low: Share = 0.5, clip_high: Margin = 0.5, prompt_rate: Shar
 def tracerl(
     clip_low: Share = 0.2,
     clip_high: Margin = 0.2,
-    merge: Annotated[int, Field(ge=1)] = 8,
+    merge: Count = 8,
     beta: Margin = 0.01,
     min_accuracy: Share = 0.2,
     max_accuracy: Share = 0.8,

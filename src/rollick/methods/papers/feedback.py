@@ -2,11 +2,12 @@
 
 from typing import Any, Literal
 
+from rollick.keys import Count, Positive
 from rollick.methods.advantages import Standardized
 from rollick.methods.base import Critic, Margin, Method, Share
 from rollick.methods.judged import FlawAware
 from rollick.methods.losses import ClippedPolicy
-from rollick.methods.papers.common import CODE, SECONDARY, Count, Positive, like_grpo
+from rollick.methods.papers.common import CODE, SECONDARY, like_grpo
 from rollick.methods.preferences import Pairs, ScoredPairs
 from rollick.methods.regression import ClippedValue, Preference
 from rollick.methods.returns import Returns

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from rollick.keys import Count, Natural, Positive
 from rollick.methods.advantages import Centered
 from rollick.methods.base import Loss, Margin, Method, Share
 from rollick.methods.experts import (
@@ -14,7 +15,7 @@ from rollick.methods.experts import (
 )
 from rollick.methods.hints import AdaptiveHints, HintedPrompts, ReverseCurriculum
 from rollick.methods.losses import ClippedPolicy, EntropyBonus, Imitation, Unclipped
-from rollick.methods.papers.common import CODE, PAPER, SECONDARY, Count, Natural, Positive, like_grpo
+from rollick.methods.papers.common import CODE, PAPER, SECONDARY, like_grpo
 from rollick.methods.teachers import TeacherKL, TeacherScores
 
 _FAMILY, _NEEDS = "expert guidance", ("reward", "some solutions")

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from rollick.keys import Count, Positive
 from rollick.methods import ratios, regression
 from rollick.methods.advantages import Centered
 from rollick.methods.allocation import OptimalValue
 from rollick.methods.base import Margin, Method, Share
 from rollick.methods.corrections import Cap
 from rollick.methods.losses import ClippedPolicy, Unclipped
-from rollick.methods.papers.common import CODE, PAPER, SECONDARY, Count, Positive, like_grpo
+from rollick.methods.papers.common import CODE, PAPER, SECONDARY, like_grpo
 from rollick.methods.samplers import DynamicSampling
 from rollick.methods.selection import EntropyScaled, HighCovariance, HighEntropy
 

@@ -1,8 +1,9 @@
 """The published methods for agents that act on screens."""
 
+from rollick.keys import Natural, Positive
 from rollick.methods.base import Margin, Method, Share
 from rollick.methods.losses import ClippedPolicy
-from rollick.methods.papers.common import CODE, PAPER, Natural, Positive, like_grpo
+from rollick.methods.papers.common import CODE, PAPER, like_grpo
 from rollick.methods.stepwise import MatchedRuns, StepValues
 from rollick.rollouts.patching import Patched
 
