@@ -8,6 +8,7 @@ from scripted import spelled
 
 import rollick
 from rollick import Step
+from rollick.envs import adapters
 from rollick.errors import UsageError
 
 
@@ -98,6 +99,12 @@ def test_gymnasium(train):
     assert won["opening"] == "Answer with one action: left, down, right, up.\n[S]FFF\nFHFH\nFFFH\nHFFG"
     assert (won["reward"], won["status"]) == (1, "done")
     assert (fell["reward"], len(fell["turns"])) == (0, 3)
+
+
+def test_gymnasium_reads_an_action_whose_name_begins_with_another():
+    env = adapters.gymnasium("FrozenLake-v1", ["go", "go down", "go right", "go up"], is_slippery=False)()
+    env.reset(rollick.Task(id="", prompt=[]), 0)
+    assert [env.step(each).observation for each in ("go right", "go", "go down")] == ["1", "0", "4"]
 
 
 def test_gymnasium_with_continuous_actions_and_the_rows_seed(train):

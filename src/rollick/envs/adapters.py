@@ -66,9 +66,9 @@ class _Gymnasium:
         if self._text:
             return reply
         if self._choices:
-            named = re.findall(
-                rf"(?<![\w-])({'|'.join(map(re.escape, self._choices))})(?!\w)", final_text(reply).lower()
-            )
+            # The longest first, since one name may begin with another.
+            names = "|".join(map(re.escape, sorted(self._choices, key=len, reverse=True)))
+            named = re.findall(rf"(?<![\w-])({names})(?!\w)", final_text(reply).lower())
             return self._choices[named[-1]] if named else None
         with contextlib.suppress(Exception):
             (value,) = self.inner.action_space.from_jsonable([json.loads(final_text(reply))])
