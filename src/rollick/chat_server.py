@@ -34,7 +34,12 @@ class ChatServer:
     """The key is read from the environment for each request, and kept nowhere."""
 
     def __init__(self, who: str, settings: Access) -> None:
-        self._who, self._settings, parts = who, settings, urlsplit(settings.url)
+        self._who, self._settings = who, settings
+        try:
+            parts = urlsplit(settings.url)
+            _ = parts.port  # Reading it checks it.
+        except ValueError:  # Its message may quote a password.
+            raise UsageError(f"The {who}'s 'url' has a host or a port that cannot be read.") from None
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise UsageError(f"The {who}'s 'url' must start with http:// or https:// and name a host.")
         if "@" in parts.netloc:

@@ -174,6 +174,8 @@ def test_a_run_counts_failures_and_never_stores_the_key(server, keys, monkeypatc
         ({"api_key": KEY}, "no setting 'api_key'"),
         ({"url": f"http://me:{KEY}@127.0.0.1"}, "by 'key_env'"),
         ({"url": "127.0.0.1"}, "must start with http"),
+        ({"url": "http://127.0.0.1:80a/v1"}, "a host or a port"),
+        ({"url": "http://[::1/v1"}, "a host or a port"),
         ({"template": "{prompt}"}, "no {completion}"),
         ({"template": "{completion} {tones}"}, "task t does not have. Did you mean 'tone'"),
         ({"pattern": r"\d"}, "exactly one"),
