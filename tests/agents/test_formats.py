@@ -98,6 +98,14 @@ def test_a_new_question_makes_qwen3_drop_its_thoughts_and_the_context_follows_th
     assert "hm" not in subject.tokenizer.decode(transcript.ids(again))
 
 
+def test_a_tokenizer_that_tidies_spaces_does_not_change_a_calls_arguments():
+    subject, reply = chat("qwen2_5", "<|im_end|>"), HERMES.replace("Oslo", "ls . ,")
+    subject.tokenizer.clean_up_tokenization_spaces = True
+    turn = Turn(prompt_ids=[0], output_ids=subject.tokenize(reply), text=reply)
+    _, (call,) = formats.choose("native", subject, TOOLS, None).read(turn)
+    assert call.arguments == {"city": "ls . ,"}
+
+
 def test_a_template_whose_calls_cannot_be_read_falls_back_to_tags():
     assert isinstance(formats.choose("auto", chat("qwen3_5_think", "<|im_end|>"), TOOLS, None), formats.Tags)
 

@@ -84,7 +84,8 @@ class Native(Format):
                 calls = [_unreadable(error)]
         else:
             ids = turn.output_ids[:-1] if turn.output_ids[-1] in self._chat.stop_ids else turn.output_ids
-            before, calls = _json_calls(self._chat.tokenizer.decode(ids), self._marker)
+            text = self._chat.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+            before, calls = _json_calls(text, self._marker)
             message = {"role": "assistant", "content": before.strip()} if calls else message
         if not calls or any(call.failed for call in calls):  # A template cannot write a broken call.
             return {"role": "assistant", "content": turn.text}, calls
