@@ -156,3 +156,10 @@ def test_a_call_that_the_template_cannot_write_is_a_failed_call(reply):
     turn = Turn(prompt_ids=[0], output_ids=subject.tokenize(reply), text=reply)
     message, (call,) = formats.choose("native", subject, TOOLS, None).read(turn)
     assert (message["content"], call.failed) == (reply, True)
+
+
+def test_a_failed_call_keeps_no_name_that_cannot_be_encoded():
+    subject, reply = chat("llama3_1", "<|eot_id|>"), r'{"name": "\ud83d", "parameters": 1}'
+    turn = Turn(prompt_ids=[0], output_ids=subject.tokenize(reply), text=reply)
+    _, (call,) = formats.choose("native", subject, TOOLS, None).read(turn)
+    assert (call.name, call.failed) == ("", True)

@@ -16,6 +16,7 @@ MAX_CALLS = 32
 
 _OPENING = r"```(?:py|python)?\n"
 _OTHER_BLOCK = r"```(?!(?:py|python)\n)\w+\n.*?```"  # Its closing fence opens nothing.
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _PROBE = {
     "type": "function",
     "function": {"name": "probe", "description": "", "parameters": {"type": "object", "properties": {}}},
@@ -253,18 +254,18 @@ def _json_calls(text: str, marker: str) -> tuple[str, list[Call]]:
 
 
 def _call(value: Any) -> Call:
-    if not isinstance(value, dict) or not isinstance(value.get("name"), str):
+    if not isinstance(value, dict) or not isinstance(name := value.get("name"), str):
         return _unreadable("it needs a name and arguments")
+    if _SURROGATE.search(name):  # First, since a failed call keeps its name.
+        return _unreadable("it holds half of a character")
     arguments = value.get("arguments", value.get("parameters", {}))
     if not isinstance(arguments, dict):
-        return _unreadable("its arguments must be a JSON object", value["name"])
+        return _unreadable("its arguments must be a JSON object", name)
     if _too_deep(arguments):
-        return _unreadable("its arguments are nested more than 32 deep", value["name"])
-    if re.search(
-        "[\\ud800-\\udfff]", json.dumps([value["name"], arguments], ensure_ascii=False, default=str)
-    ):
+        return _unreadable("its arguments are nested more than 32 deep", name)
+    if _SURROGATE.search(json.dumps(arguments, ensure_ascii=False, default=str)):
         return _unreadable("it holds half of a character")
-    return Call(name=value["name"], arguments=arguments)
+    return Call(name=name, arguments=arguments)
 
 
 def _too_deep(value: Any, room: int = 32) -> bool:
