@@ -236,6 +236,8 @@ def test_what_cannot_work_is_refused(keys, writer):
         ({"data": [{"prompt": "Go.", "moves": [{"action": "click 1"}]}]}, "one has no 'screen'"),
         ({"data": [{"prompt": "Go.", "moves": [step | {"action": "jump"}]}]}, "'jump' is not an action"),
         ({"data": [{"prompt": "Go.", "moves": "[{"}]}, "'moves' of task .* cannot be read"),
+        ({"data": [{"prompt": "Go.", "moves": [step | {"screen": [0, 0]}]}]}, "not a width and a height"),
+        ({"data": [{"prompt": "Go.", "moves": [step | {"elements": [{"role": "a", "box": [1]}]}]}]}, "four"),
         ({"method": "grpo", "reward": "env", "rollout": "planner-executor", "roles": {}}, "needs a role"),
         ({"roles": {}}, "needs a role 'executor' with a model"),
         ({"rollout": {"name": "planner-executor", "vote": 2}}, "Did you mean 'votes'"),

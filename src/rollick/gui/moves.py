@@ -44,7 +44,7 @@ def recorded(task: Task) -> list[Move]:
             raise ValueError(f"there are {len(stored)} moves and {len(task.pictures)} pictures")
         shots = [*[None] * (len(stored) - len(task.pictures)), *task.pictures]
         moves = [Move.from_json(*each) for each in zip(stored, shots, strict=True)]
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         cause = f"one has no {error}" if isinstance(error, KeyError) else one_line(error)
         raise UsageError(f"The 'moves' of task {task.id} cannot be read: {cause}.") from error
     if moves[-1].action is None:

@@ -1,8 +1,10 @@
 """What an agent sees of a screen."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from numbers import Real
 from typing import Any, Self
 
 from rollick.gui.actions import Action, Box
@@ -27,7 +29,12 @@ class Element:
         # Parquet has null for a field that only other rows have.
         given = {key: value for key, value in stored.items() if value is not None}
         given["flags"], given["box"] = tuple(given.get("flags", ())), tuple(given["box"])
-        return cls(**given)
+        element, box = cls(**given), given["box"]
+        if len(box) != 4 or not all(isinstance(each, Real) and math.isfinite(each) for each in box):
+            raise ValueError(f"the box {list(box)!r:.80} is not four numbers")
+        if not all(isinstance(each, str) for each in (element.role, *element.flags)):
+            raise ValueError("an element's role and flags must be text")
+        return element
 
     def __str__(self) -> str:
         text, value = (json.dumps(each, ensure_ascii=False) for each in (self.text, self.value))
@@ -51,10 +58,12 @@ class State:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], screenshot: Picture | None = None) -> Self:
-        width, height = stored["screen"]
+        width, height = map(int, stored["screen"])
+        if not (0 < width < 100_000 and 0 < height < 100_000):
+            raise ValueError(f"the screen {stored['screen']!r:.80} is not a width and a height in pixels")
         return cls(
             instruction=str(stored["instruction"]),
-            screen=(int(width), int(height)),
+            screen=(width, height),
             elements=tuple(map(Element.from_json, stored.get("elements") or ())),
             screenshot=screenshot,
         )
