@@ -14,9 +14,8 @@ import rollick
 from rollick import Context
 from rollick.engines.local import LocalEngine
 from rollick.errors import RollickError, UsageError
-from rollick.methods import grpo
+from rollick.methods import fapo, grpo
 from rollick.methods.assemble import check_method
-from rollick.methods.judged import fapo
 from rollick.records import Episode, Group, Task, Turn
 from rollick.rewards.judge import Judge
 from rollick.rewards.scorer import Scorer
@@ -175,6 +174,8 @@ def test_a_run_counts_failures_and_never_stores_the_key(server, keys, monkeypatc
         ({"api_key": KEY}, "no setting 'api_key'"),
         ({"url": f"http://me:{KEY}@127.0.0.1"}, "by 'key_env'"),
         ({"url": "127.0.0.1"}, "must start with http"),
+        ({"url": "http://127.0.0.1:80a/v1"}, "a host or a port"),
+        ({"url": "http://[::1/v1"}, "a host or a port"),
         ({"template": "{prompt}"}, "no {completion}"),
         ({"template": "{completion} {tones}"}, "task t does not have. Did you mean 'tone'"),
         ({"pattern": r"\d"}, "exactly one"),

@@ -28,12 +28,10 @@ from rollick.methods.experts import (
     ExploringExpert,
     MixedGroups,
     ShapedExpert,
-    TeacherKL,
-    TeacherScores,
     WithExpert,
 )
 from rollick.methods.hints import AdaptiveHints, HintedPrompts, ReverseCurriculum
-from rollick.methods.judged import FlawAware, fapo
+from rollick.methods.judged import FlawAware
 from rollick.methods.losses import (
     ClippedPolicy,
     EntropyBonus,
@@ -60,7 +58,7 @@ from rollick.methods.papers.baselines import adora, canon, dler, gdpo, lite_ppo,
 from rollick.methods.papers.basic import collect, dapo, dr_grpo, grpo, rloo, sft
 from rollick.methods.papers.budgets import brorl, dars, ead, knapsack, mopps, ssr
 from rollick.methods.papers.diffusion import coupled_grpo, diffu_grpo, tracerl
-from rollick.methods.papers.feedback import dpo, ppo, reward_model, ttrl
+from rollick.methods.papers.feedback import dpo, fapo, ppo, reward_model, ttrl
 from rollick.methods.papers.guided import (
     ahpo,
     calibrl,
@@ -92,7 +90,7 @@ from rollick.methods.papers.objectives import (
     ulorl,
 )
 from rollick.methods.papers.screens import coda, ui_s1, vl_dac
-from rollick.methods.preferences import MajorityVote, Pairs, ScoredPairs
+from rollick.methods.preferences import Pairs, ScoredPairs
 from rollick.methods.ratios import (
     ClippedWeight,
     HazardModulated,
@@ -118,7 +116,9 @@ from rollick.methods.samplers import Demonstrations, DynamicSampling, ResampleOn
 from rollick.methods.selection import EntropyScaled, HighCovariance, HighEntropy
 from rollick.methods.shaping import AccuracyBand, MaskStatus, OverlongPenalty, ZeroIfCutOff
 from rollick.methods.stepwise import MatchedRuns, StepValues
+from rollick.methods.teachers import TeacherKL, TeacherScores
 from rollick.methods.turns import AnchorStates, InformationGain, SharedSteps
+from rollick.methods.voting import MajorityVote
 from rollick.rollouts.dialogue import Dialogue
 from rollick.rollouts.patching import Patched
 

@@ -96,6 +96,10 @@ class ReverseCurriculum:
     def check(self, context: Context) -> None:
         require_solutions(context)
         context.require_plain(self)
+        try:
+            re.compile(self.boundary)
+        except re.error as error:
+            raise UsageError(f"The method's 'boundary' is not a regular expression: {error}.") from error
 
 
 @dataclass
@@ -106,7 +110,7 @@ class AdaptiveHints:
     """
 
     rounds: int = 4
-    _shares: dict[str, float] = field(default_factory=dict, repr=False)
+    _shares: dict[str, float] = field(default_factory=dict, init=False, repr=False)
     needs_accuracy = True
 
     async def __call__(self, source: Source, context: Context) -> list[Group]:
