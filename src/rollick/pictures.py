@@ -22,6 +22,7 @@ FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
 MARK = re.compile(r"<picture ([0-9a-f]{32}\.[a-z]{3,4})>")
 
 _alive: "weakref.WeakValueDictionary[str, Picture]" = weakref.WeakValueDictionary()
+"""By the hash in their names."""
 _lock = threading.Lock()
 
 
@@ -42,13 +43,15 @@ class Picture:
             return value
         source = _source_of(value)
         data = _read(source)
+        digest, kept = hashlib.sha256(data).hexdigest()[:32], source if lazy else data
+        if known := _alive.get(digest):
+            return _shared(known.name, known.size, kept)
         format, image = _decode(data, f"The picture {source}" if isinstance(source, Path) else "The picture")
-        name = f"{hashlib.sha256(data).hexdigest()[:32]}.{format}"
-        return _shared(name, image.size, source if lazy else data)
+        return _shared(f"{digest}.{format}", image.size, kept)
 
     @staticmethod
     def named(name: str) -> "Picture":
-        if (found := _alive.get(name)) is None:
+        if (found := _alive.get(name[:32])) is None or found.name != name:
             raise UsageError(f"A text has the mark of the picture {name}, which was not given with it.")
         return found
 
@@ -102,7 +105,7 @@ def mixed(value: Any) -> list[Any] | None:
 
 def _shared(name: str, size: tuple[int, int], source: bytes | Path) -> Picture:
     with _lock:
-        picture = _alive.setdefault(name, Picture(name, size, source))
+        picture = _alive.setdefault(name[:32], Picture(name, size, source))
         if isinstance(picture._source, Path):  # That file may be gone by now.
             picture._source = source
         return picture

@@ -12,7 +12,7 @@ import pytest
 import sighted
 from PIL import Image
 
-from rollick import Picture, UsageError
+from rollick import Picture, UsageError, pictures
 from rollick.data import load_tasks
 from rollick.pictures import PictureId, pictures_in
 
@@ -62,6 +62,18 @@ def test_ids_keep_their_picture_through_copies_and_without_its_file(tmp_path):
         ids[1].picture.open()
     (picture,) = pictures_in(pickle.loads(sent))
     assert picture.open().tobytes() == sighted.image(100).tobytes()
+
+
+def test_a_file_that_many_rows_name_is_decoded_once(tmp_path, monkeypatch):
+    (path := tmp_path / "a.png").write_bytes(encoded(Image.new("RGB", (5, 3), (11, 22, 33))))
+    decoded, decode = [], pictures._decode
+    monkeypatch.setattr(pictures, "_decode", lambda data, what: decoded.append(what) or decode(data, what))
+    tasks = load_tasks([{"prompt": "q", "image": str(path)}] * 3)
+    (picture,) = {task.pictures[0] for task in tasks}
+    assert len(decoded) == 1 and picture.size == (5, 3)
+    assert Picture.named(picture.name) is picture
+    with pytest.raises(UsageError, match="was not given"):
+        Picture.named(picture.name.replace(".png", ".gif"))
 
 
 def test_every_layout_gives_the_same_task(tmp_path):
