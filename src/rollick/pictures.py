@@ -132,7 +132,7 @@ def _source_of(value: Any) -> bytes | Path:
     if isinstance(value, str) and re.match(r"[a-z]+://", value):
         raise UsageError(f"The picture {value[:100]} is a URL, and none is fetched. Give the file.")
     if isinstance(value, str | os.PathLike):
-        return Path(value).expanduser().absolute()
+        return Path(os.path.expanduser(value)).absolute()
     kind = "a table without bytes or a path" if isinstance(value, Mapping) else type(value).__name__
     raise UsageError(f"A picture is a path, bytes or a PIL image, not {kind}.")
 

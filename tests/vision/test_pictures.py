@@ -76,6 +76,14 @@ def test_a_file_that_many_rows_name_is_decoded_once(tmp_path, monkeypatch):
         Picture.named(picture.name.replace(".png", ".gif"))
 
 
+def test_a_files_name_may_start_with_a_tilde(tmp_path, monkeypatch):
+    (tmp_path / "~draft.png").write_bytes(encoded(sighted.image(0)))
+    (tmp_path / "t.csv").write_text("prompt,image\nq,~draft.png\n")
+    (task,) = load_tasks(tmp_path / "t.csv")
+    monkeypatch.chdir(tmp_path)
+    assert task.pictures == (Picture.of("~draft.png"),)
+
+
 def test_every_layout_gives_the_same_task(tmp_path):
     (tmp_path / "in").mkdir()
     (path := tmp_path / "in" / "a b.png").write_bytes(data := encoded(sighted.image(0)))

@@ -1,5 +1,6 @@
 """Puts a row's pictures into its prompt, as marks in the text."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -69,7 +70,7 @@ class Illustrator:
         if isinstance(value, str):
             value = value.strip().removeprefix("file://")
         if isinstance(value, Path) or (isinstance(value, str) and not re.match(r"data:|[a-z]+://", value)):
-            value = self._folder / Path(value).expanduser()
+            value = self._folder / os.path.expanduser(value)
         try:
             self.pictures.append(Picture.of(value, lazy=True))
         except UsageError as error:
