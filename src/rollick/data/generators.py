@@ -11,7 +11,6 @@ from pydantic import Field
 
 from rollick.data import trajectories
 from rollick.errors import UsageError, one_line, optional
-from rollick.rewards.arithmetic import first_value
 
 Split = Literal["train", "validation", "test"]
 Digits = Annotated[int, Field(ge=2, le=50)]
@@ -103,10 +102,16 @@ def expressions(split: Split = "train", size: Size = 2000, seed: int = 0) -> lis
             continue
         first, inner = generator.choice(list(_FIRST_STEPS.items()))
         second, outer = generator.choice(list(_SECOND_STEPS.items()))
-        solution = outer.format(inner.format(**numbers), **numbers)
+        step = inner.format(**numbers)
+        solution, value = outer.format(step, **numbers), _value(outer.format(_value(step), **numbers))
         prompt = f"{first}, then {second}.".format(**numbers)
-        rows.append({"prompt": prompt, "answer": str(first_value(solution)), "solution": solution})
+        rows.append({"prompt": prompt, "answer": str(value), "solution": solution})
     return rows
+
+
+def _value(operation: str) -> int:
+    left, sign, right = operation.split()
+    return _OPERATIONS[sign](int(left.strip("()")), int(right.strip("()")))
 
 
 def _operands(generator: random.Random, digits: int) -> list[int]:
