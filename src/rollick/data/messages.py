@@ -31,7 +31,7 @@ def as_messages(value: Any, column: object) -> list[Message] | None:
 
 
 def text_of(message: Message) -> str:
-    content = message.get("content", "")
+    content = message.get("content") or ""
     return content if isinstance(content, str) else "".join(as_text(part.get("text")) for part in content)
 
 

@@ -3,26 +3,22 @@
 import ast
 import functools
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
+from rollick.data.messages import text_of
+from rollick.data.rows import fold
 from rollick.errors import UsageError, suggest
 from rollick.records import Episode, Message, Task
 
 Source = Callable[[Episode], Any]
 
 
-def _text(message: Message) -> str:
-    content = message.get("content") or ""
-    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
-
-
 def last_question(task: Task) -> str:
-    return next((_text(each) for each in reversed(task.prompt) if each["role"] == "user"), "")
+    return next((text_of(each) for each in reversed(task.prompt) if each["role"] == "user"), "")
 
 
 def _prompt(episode: Episode) -> str:
@@ -34,7 +30,7 @@ def _added(episode: Episode) -> list[Message]:
 
 
 def _whole_reply(episode: Episode) -> str:
-    return "\n".join(map(_text, _added(episode))) if len(episode.turns) > 1 else episode.completion
+    return "\n".join(map(text_of, _added(episode))) if len(episode.turns) > 1 else episode.completion
 
 
 def _task(episode: Episode) -> Task:
@@ -109,10 +105,6 @@ _VERL: dict[str, Source] = {
 }
 _TRL_HOOKS = ("trainer_state", "log_metric", "log_extra")
 _MISSING: Any = object()
-
-
-def _fold(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 class Caller:
@@ -191,9 +183,7 @@ class Caller:
             mapped[name] = (_tests if name == "tests" else _prelude)(task.columns)
         if mapped.get(name) is not None and not (self.batched and name in task.columns):
             return mapped[name]
-        key = (
-            name if name in task.columns else next((k for k in task.columns if _fold(k) == _fold(name)), None)
-        )
+        key = name if name in task.columns else next((k for k in task.columns if fold(k) == fold(name)), None)
         if key is None or (name in mapped and not self.batched and task.columns[key] in (None, "")):
             return _MISSING
         return task.columns[key]
