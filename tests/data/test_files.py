@@ -209,6 +209,13 @@ def test_broken_files_name_the_place_and_the_cause(write, refusal, name, content
     assert message.startswith(str(path)) and cause in message
 
 
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_a_bad_byte_is_reported_on_its_own_line(write, refusal, mark, end):
+    content = mark + end.join([b"prompt", "é".encode(), b"\xff"])
+    assert "line 3: the text is not valid utf-8" in refusal(write("t.csv", content))
+
+
 def test_file_settings(write, refusal):
     assert len(load_tasks({"name": write("t.txt", lines()), "format": "jsonl"})) == 3
     assert pairs({"name": write("t.csv", "question~answer\na,b~1\n"), "delimiter": "~"}) == [("a,b", "1")]

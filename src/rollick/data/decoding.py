@@ -68,19 +68,24 @@ def decode(data: bytes, name: str, encoding: str | None) -> tuple[str, str]:
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        # Not `data`: the position does not count a UTF-8 byte-order mark.
+        line = _with_plain_line_ends(error.object[: error.start].decode(encoding, "replace")).count("\n") + 1
         raise UsageError(f"{name}, line {line}: the text is not valid {encoding}. {remedy}") from error
     except (LookupError, ValueError) as error:
         raise UsageError(
             f"{name}: unknown encoding '{encoding}'. Use a name such as utf-8 or cp1251."
         ) from error
     # Files joined end to end keep their byte-order marks, and DOS tools end a file with Ctrl-Z.
-    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
+    text = _with_plain_line_ends(text).replace("\n\ufeff", "\n")
     text = text.lstrip("\ufeff").rstrip("\x1a\0")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise UsageError(f"{name}, line {line}: a zero byte, so this is not {encoding} text. {remedy}")
     return text, encoding
+
+
+def _with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _detect(data: bytes) -> str:
