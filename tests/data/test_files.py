@@ -61,6 +61,7 @@ MESSY = {
     "tabs.csv": table(delimiter="\t"),
     "commas.tsv": table(),
     "declared.csv": "sep=;\n" + table(delimiter=";"),
+    "declared-empty.csv": '"sep="\n' + table(),
     "all-quoted.csv": table(quoting=csv.QUOTE_ALL),
     "header-case.csv": " Question , ANSWER\u00a0\n" + BODY,
     "title.csv": "My tasks\n\n" + table(),

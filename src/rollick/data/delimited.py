@@ -19,7 +19,7 @@ def read_delimited(text: str, name: str, known: Set[str], delimiter: str | None)
     """`known` holds the folded column names by which the header is told from a title."""
     csv.field_size_limit(2**31 - 1)
     lines = text.split("\n")
-    if declared := re.match(r'"?sep=(.)', lines[0], re.IGNORECASE):
+    if declared := re.match(r'"?sep=([^"])', lines[0], re.IGNORECASE):
         delimiter, lines[0] = delimiter or declared[1], ""
     start, delimiter = _find_header(lines[:HEADER_SEARCH_LINES], known, delimiter or DELIMITERS)
     rows = Rows(name, [], notes={"delimiter": "none" if delimiter == ONE_COLUMN else repr(delimiter)})
