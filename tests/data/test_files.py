@@ -61,6 +61,7 @@ MESSY = {
     "tabs.csv": table(delimiter="\t"),
     "commas.tsv": table(),
     "declared.csv": "sep=;\n" + table(delimiter=";"),
+    "declared-empty.csv": '"sep="\n' + table(),
     "all-quoted.csv": table(quoting=csv.QUOTE_ALL),
     "header-case.csv": " Question , ANSWER\u00a0\n" + BODY,
     "title.csv": "My tasks\n\n" + table(),
@@ -207,6 +208,13 @@ BROKEN = [
 def test_broken_files_name_the_place_and_the_cause(write, refusal, name, content, cause):
     message = refusal(path := write(name, content))
     assert message.startswith(str(path)) and cause in message
+
+
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_a_bad_byte_is_reported_on_its_own_line(write, refusal, mark, end):
+    content = mark + end.join([b"prompt", "é".encode(), b"\xff"])
+    assert "line 3: the text is not valid utf-8" in refusal(write("t.csv", content))
 
 
 def test_file_settings(write, refusal):
