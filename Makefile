@@ -33,6 +33,7 @@ bench: install
 	$(BIN)/python benchmarks/agents.py
 	$(BIN)/python benchmarks/asynchrony.py
 	$(BIN)/python benchmarks/diffusion.py
+	$(BIN)/python benchmarks/viewer.py
 
 check-vllm: install
 	$(BIN)/python benchmarks/vllm_check.py $(VLLM)

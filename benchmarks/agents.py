@@ -52,7 +52,7 @@ def rollout_seconds(model: str, lock_step: bool) -> float:
     result = rollick.evaluate(
         model=model, data=prompts, env=Slow, max_turns=TURNS, max_new_tokens=TOKENS, quiet=True
     )
-    assert result.turns == TURNS
+    assert result.mean_turns == TURNS
     return max(moments) - min(moments)
 
 

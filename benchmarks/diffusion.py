@@ -87,11 +87,13 @@ def variance(name: str) -> None:
             width, drawn = len(turn.revealed), []
             for rate in np.random.default_rng(1).uniform(0.2, 0.8, DRAWS):
                 first, other = generator.random((2, width)) < rate
-                views = methods.Coupled.of(turn, first, rate)
+                views = methods.CoupledMasking.of(turn, first, rate)
                 if label == "independent":
                     views = [view for view in views if view.weight != 0.5 / (1 - rate)]
                     views += [
-                        v for v in methods.Coupled.of(turn, other, rate) if v.weight == 0.5 / (1 - rate)
+                        v
+                        for v in methods.CoupledMasking.of(turn, other, rate)
+                        if v.weight == 0.5 / (1 - rate)
                     ]
                 drawn.append(dataclasses.replace(turn, views=[views]))
             estimates.append(model.score(drawn, 1.0)[0].view(DRAWS, -1))

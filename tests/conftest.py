@@ -36,6 +36,18 @@ def either_path(request, default_kernels):
 
 
 @pytest.fixture(scope="session")
+def chromium():
+    from rollick.envs.browser.chromium import find_chromium
+    from rollick.errors import UsageError
+
+    pytest.importorskip("playwright")
+    try:
+        return find_chromium(None)
+    except UsageError:
+        pytest.skip("there is no Chromium on PATH")
+
+
+@pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
     import tiny
 

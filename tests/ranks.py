@@ -8,7 +8,7 @@ import tiny
 import torch.distributed as dist
 import victims
 
-from rollick import methods
+from rollick import Context, methods
 from rollick.config import Config
 from rollick.hardware import Hardware
 from rollick.learner.critic import make_host
@@ -56,7 +56,7 @@ def train(
         groups = (masked if source.diffusion else tiny).random_groups(seed + step, sizes)
         if source.diffusion:
             sizes_of_run = {"prompts_per_step": 1, "group_size": 1, "max_new_tokens": 7, "rounds": 2}
-            methods.Coupled()(groups, methods.Context(step=step, steps=2, tasks=[], **sizes_of_run))
+            methods.CoupledMasking()(groups, Context(step=step, steps=2, tasks=[], **sizes_of_run))
         for episode in (each for group in groups for each in group.episodes if flat and step == 0):
             episode.advantage = 0
         for episode in (each for group in groups for each in group.episodes):

@@ -216,7 +216,7 @@ def test_dynamic_sampling_with_lag_accounts_for_every_draw(keys):
     keys |= {"method": "dapo", "max_lag": 1, "steps": 5, "reward": lambda completion: "a" in completion}
     run = rollick.train(**keys)
     used = [each["group"] for kind in ("train", "discarded") for each in run.episodes(kind=kind)]
-    state = rollick.runs.files.read_json(run.checkpoints[5] / "state.json")
+    state = rollick.runs.files.read_json(run.checkpoints[5] / "state.json")["state"]
     assert sorted(used[::4] + state["pending"]) == list(range(state["draws"]))
     assert max(record["lag"] for record in run.metrics) == 1
 

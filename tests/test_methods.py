@@ -7,10 +7,10 @@ import tiny
 import torch
 
 import rollick
-from rollick import methods
+from rollick import Context, methods
 from rollick.errors import RollickError, UsageError
 from rollick.learner.packing import weigh
-from rollick.methods import Context, Method, Tokens
+from rollick.methods import Method, Tokens
 from rollick.methods.assemble import load_method, with_correction, with_kl
 
 CONTEXT = Context(step=1, steps=1, prompts_per_step=2, group_size=4, max_new_tokens=4, tasks=[])
@@ -117,7 +117,7 @@ def test_worked_corrected_losses(spec, correction, loss, gradient):
     ("correction", "factors"),
     [
         # The replies' sums of log w are 0, 0.9, -0.1 and 0.9, and their means 0, 0.45, -0.05 and 0.3.
-        (methods.Truncated(per="sequence"), [1, 2, 0.9048, 2]),
+        (methods.TruncatedCorrection(per="sequence"), [1, 2, 0.9048, 2]),
         (methods.ProductMask(), [1, 2.4596, 0.9048, 2.4596]),
         (methods.ProductMask(2), [1, 0, 0.9048, 0]),
         (methods.GeometricMask(), [1, 0, 0, 0]),
@@ -178,7 +178,7 @@ def test_the_learner_corrects_the_policy_term_alone_and_without_gradient(budget)
     ("method", "spec", "lags", "expected"),
     [
         ("grpo", "auto", False, None),
-        ("grpo", "auto", True, methods.Truncated()),
+        ("grpo", "auto", True, methods.TruncatedCorrection()),
         ("grpo", "none", True, None),
         ("sft", "auto", True, None),
         ("icepop", "auto", True, methods.IcePop()),
@@ -351,7 +351,7 @@ def test_parts_of_different_papers_and_the_users_own_combine(keys):
         ({"method": "sft", "data": ["no solution"]}, "1 of 1 tasks have none"),
         ({"method": dataclasses.replace(methods.grpo(), advantage=None)}, "needs advantages"),
         (
-            {"method": Method(name="odd", sampler=methods.Uniform(), losses=[methods.Imitation()])},
+            {"method": Method(name="odd", sampler=methods.UniformSampling(), losses=[methods.Imitation()])},
             "sampled tokens, which no loss of it trains",
         ),
     ],

@@ -1,6 +1,7 @@
 import dataclasses
 import io
 import itertools
+import json
 import os
 import shutil
 import signal
@@ -328,3 +329,34 @@ def test_a_lost_learner_is_replaced_a_few_times_but_not_after_ctrl_c(keys, monke
     with pytest.raises(KeyboardInterrupt):
         rollick.train(**keys, resume=True)
     assert next(calls) == 6
+
+
+def test_a_number_that_changed_in_the_state_is_noticed(keys):
+    path = rollick.train(**keys).checkpoints[3] / "state.json"
+    path.write_text(path.read_text().replace('"draws": 6', '"draws": 7'))
+    with pytest.raises(UsageError, match="state.json is damaged"):
+        rollick.train(**keys | {"steps": 4}, resume=True)
+
+
+def test_a_key_that_the_run_did_not_know_has_its_default(keys):
+    path = rollick.train(**keys).folder / "run.json"
+    info = json.loads(path.read_text())
+    del info["config"]["eval"]["before"], info["config"]["shuffle"]
+    path.write_text(json.dumps(info))
+    assert len(rollick.train(**keys | {"steps": 4}, resume=True).metrics) == 4
+
+
+def test_a_parts_state_is_found_whatever_other_parts_there_are(keys):
+    shaping = []
+
+    def method():
+        return dataclasses.replace(rollick.methods.grpo(), shaping=list(shaping))
+
+    keys |= {"method": method}
+    shaping.append(rollick.methods.SuccessReplay())
+    rollick.train(**keys)
+    shaping.insert(0, rollick.methods.ZeroIfCutOff())
+    assert len(rollick.train(**keys | {"steps": 4}, resume=True).metrics) == 4
+    shaping.append(rollick.methods.SuccessReplay())
+    with pytest.raises(UsageError, match="no state for SuccessReplay 2"):
+        rollick.train(**keys | {"steps": 5}, resume=True)

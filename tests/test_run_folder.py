@@ -142,3 +142,16 @@ def test_what_is_not_a_run_of_this_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(UsageError, match="format 2.*Upgrade"):
         rollick.Run(tmp_path)
+
+
+def test_compressed_episodes_read_the_same(keys, tmp_path):
+    plain = rollick.train(**keys)
+    keys |= {"out": tmp_path / "packed"}
+    rollick.train(**keys | {"steps": 2}, compress_episodes=True)
+    run = rollick.train(**keys, resume=True, compress_episodes=False)
+    assert [each.suffix for each in sorted(run.folder.glob("episodes/step-*"))] == [".gz", ".gz", ".jsonl"]
+    assert list(run.episodes()) == list(plain.episodes())
+    path = run.folder / "episodes" / "step-000001.jsonl.gz"
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(rollick.UsageError, match="Cannot read .*step-000001"):
+        list(run.episodes())

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from rollick import methods, recipes, settings, stages
-from rollick.config import Config, Diffusion, Eval, Resources, Vision
+from rollick.config import Config, Diffusion, Eval, Vision
 from rollick.errors import UsageError
+from rollick.resources import Resources
 
 
 def resolve(tmp_path, text, recipe=None, **keys):

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rollick import methods, rewards, sandbox
+    from rollick import gui, methods, rewards, sandbox
     from rollick.api import evaluate, train
     from rollick.comparison.api import compare
     from rollick.comparison.report import Comparison
@@ -43,6 +43,7 @@ __all__ = [
     "View",
     "compare",
     "evaluate",
+    "gui",
     "methods",
     "rewards",
     "sandbox",

@@ -10,7 +10,7 @@ import importlib
 import inspect
 import shlex
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -18,15 +18,21 @@ from typing import Any, TypeVar
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from rollick.errors import UsageError, one_line, suggest
+from rollick.paths import expanded
 
 T = TypeVar("T")
+
+
+def listed(spec: Any) -> Sequence[Any]:
+    """Of a key that takes none, one or several components."""
+    return spec if isinstance(spec, list | tuple) else [] if spec is None else [spec]
 
 
 def split(spec: Any, kind: str) -> tuple[Any, dict[str, Any]]:
     """A component's name (or object) and its settings."""
     if not isinstance(spec, Mapping):
         return spec, {}
-    settings = dict(spec)
+    settings = {str(key): value for key, value in spec.items()}
     if "name" not in settings:
         raise UsageError(f"The {kind} table needs a 'name' beside its settings ({', '.join(settings)}).")
     return settings.pop("name"), settings
@@ -103,7 +109,7 @@ def words(command: str | list[str]) -> list[str]:
 
 def _import_file(path: Path) -> ModuleType:
     """Runs a user's file once for each content it has, with its folder importable as a script's is."""
-    path = path.expanduser().resolve()
+    path = expanded(path).resolve()
     source = path.read_bytes()
     name = "rollick_user_" + hashlib.sha256(bytes(path) + source).hexdigest()[:12]
     if name not in sys.modules:

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rollick.engines.vllm.settings import Vllm
-from rollick.keys import Beta, Count, Natural, NonNegative, Positive, Share, Table, Texts
+from rollick.keys import Beta, Count, Natural, NonNegative, Positive, PositiveShare, Table, Texts
+from rollick.resources import Resources
 
 
 class Eval(Table):
@@ -13,7 +13,7 @@ class Eval(Table):
     """Replies per task."""
     temperature: NonNegative | None = None
     """0 is greedy. By default greedy for one sample, and the run's temperature for several."""
-    top_p: Share = 1.0
+    top_p: PositiveShare = 1.0
     """Samples among the fewest likeliest tokens that reach this probability."""
     max_new_tokens: Count | None = None
     """By default the run's."""
@@ -64,7 +64,7 @@ class Role(Table):
     """Its own, which reads its last reply. By default the run's."""
     max_new_tokens: Count | None = None
     temperature: NonNegative | None = None
-    top_p: Share | None = None
+    top_p: PositiveShare | None = None
     lr_factor: NonNegative = 1.0
     lora_rank: Natural | None = None
     chat_template_kwargs: dict[str, Any] = {}
@@ -89,54 +89,6 @@ class Role(Table):
             raise ValueError("A trained role has the run's top_p")
         if self.trained and self.temperature is not None and not (self.model and self.temperature):
             raise ValueError("A trained role's own temperature must be above 0, and needs a model of its own")
-        return self
-
-
-class Resources(Table):
-    device: str = "auto"
-    """cpu, cuda, cuda:N or mps. auto takes the first of cuda, mps and cpu that exists."""
-    threads: Count | None = None
-    """CPU threads, on Ray of each generator and learner. By default the cores are shared out."""
-    memory_gb: Positive | None = None
-    """The device's memory that a run plans with. By default all of it, or a container's limit."""
-    cache_gb: Positive | None = None
-    """The engine's cache budget. By default a quarter of that memory on a GPU, else a twelfth."""
-    micro_batch_tokens: Count | None = None
-    """Tokens in one forward and backward pass. By default 4096 on CUDA, else 1536."""
-    kernels: bool = True
-    """Uses compiled kernels on an x86 CPU, and CUDA graphs on a GPU. Off, all is eager PyTorch."""
-    episodes: Count = 256
-    """Episodes with tools, an environment or an agent that run at a time."""
-    ray: Annotated[str, Field(min_length=1)] | None = None
-    """local starts a Ray cluster on this machine. auto, or the head's host:port, joins one."""
-    learners: Count | None = None
-    """Ranks on Ray that the model is sharded over, each with a GPU where there are any. By default 1."""
-    generators: Count | None = None
-    """Engines on Ray, each with the whole model, and a GPU where there are any. By default 1."""
-    reward_workers: Natural = 0
-    """Processes on Ray that score episodes. With 0 the controller does."""
-    tool_workers: Natural = 0
-    """Processes on Ray that run tools. With 0 the controller does."""
-    worker_timeout: Positive = 300.0
-    """Seconds for a worker to be placed, to give a sign of life, to score a group or to take new weights."""
-    engine: Literal["local", "vllm"] = "local"
-    """What samples: local is rollick's own engine, and vllm a vLLM server."""
-    vllm: Vllm = Vllm()
-    """The vLLM servers."""
-
-    @property
-    def uses_ray(self) -> bool:
-        """Any count of workers implies a local cluster."""
-        return any((self.ray, self.learners, self.generators, self.reward_workers, self.tool_workers))
-
-    @property
-    def uses_vllm(self) -> bool:
-        return self.engine == "vllm" or bool(self.vllm.url)
-
-    @model_validator(mode="after")
-    def _agree(self) -> Self:
-        if self.generators and self.uses_vllm:
-            raise ValueError("generators are rollick's own engines. With vLLM, list servers in vllm.url")
         return self
 
 
@@ -202,7 +154,7 @@ class Config(Table):
     """The longest reply, of each turn."""
     temperature: NonNegative = 1.0
     """Of sampling, and of every log-prob in the loss."""
-    top_p: Share = 1.0
+    top_p: PositiveShare = 1.0
     """Samples among the fewest likeliest tokens that reach this probability. So does a causal loss."""
     stop: Texts = []
     """Strings that end a reply, and stay in it."""
@@ -248,7 +200,7 @@ class Config(Table):
     gradient_checkpointing: bool = False
     """Recomputes each layer in the backward pass, to save memory."""
 
-    out: str | None = None
+    out: Annotated[str, Field(pattern=r"^[^\x00]*$")] | None = None
     """The run folder. By default a new one in runs/."""
     resume: bool = False
     """Continues the run in out from its last checkpoint, or starts it if there is none."""
@@ -264,6 +216,8 @@ class Config(Table):
     """Steps between evaluations, beside those before the first step and after the last."""
     log_episodes: Annotated[NonNegative, Field(le=1)] = 1.0
     """The share of training groups whose episodes are stored."""
+    compress_episodes: bool = False
+    """Stores them with gzip."""
     quiet: bool = False
     """Prints warnings only."""
     trackers: Any = None
@@ -278,6 +232,11 @@ class Config(Table):
     """How a vision-language model reads pictures."""
     resources: Resources = Resources()
     """Where the run computes. These change its speed and rounding, not what it computes."""
+
+    @property
+    def rewards_itself(self) -> bool:
+        """Whether episodes come with a reward, as an environment's or an agent's do."""
+        return self.env is not None or self.agent is not None
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

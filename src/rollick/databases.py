@@ -10,6 +10,7 @@ from typing import Any
 
 from rollick.data.decoding import decode, read_bytes
 from rollick.errors import suggest
+from rollick.paths import expanded
 
 MAX_ROWS, MAX_VALUE_BYTES, MAX_RESULT_BYTES = 100_000, 1_000_000, 64 * 2**20
 NAME_COLUMNS = ("db_name", "db_id", "database")
@@ -21,7 +22,7 @@ _PRAGMAS = {"table_info", "table_xinfo", "table_list", "foreign_key_list", "inde
 
 def locate(database: str, columns: Mapping[str, Any]) -> Path:
     """`database` if it is a file. In a folder, the file that the task's row names."""
-    if (path := Path(database).expanduser()).is_file():
+    if (path := expanded(database)).is_file():
         return path
     if not path.is_dir():
         raise ValueError(f"there is no database file or folder {database}")

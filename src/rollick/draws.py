@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rollick.context import Context
-from rollick.evaluation import EPISODES_AT_ONCE
 from rollick.records import Episode, Group, Task
-from rollick.rollouts.roller import ORDER, Roller, require_scores, settle_verdicts
+from rollick.rollouts.roller import EPISODES_AT_ONCE, ORDER, Roller
+from rollick.rollouts.verdicts import require_scores, settle_verdicts
 
 _SURVEYED = 2**40
 """Groups outside the run's order are numbered from here, so that their random numbers are their own."""

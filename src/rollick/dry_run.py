@@ -1,7 +1,8 @@
-"""`rollick train --dry-run`: one small step of the real loop, shown in full and then thrown away."""
+"""`rollick train --dry-run`: a small step of the real loop to show, and another to time. Nothing is kept."""
 
 import contextlib
 import itertools
+import math
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import Any
 
 from rollick import launch, memory, stages
 from rollick.config import Config
-from rollick.hardware import Hardware
+from rollick.hardware import Hardware, explaining_memory
 from rollick.loop import State
+from rollick.methods.base import Method
+from rollick.preparation import Setup
 from rollick.progress import Progress, clock
 from rollick.runs.run import Run
 from rollick.runs.tokens import spell_turn, tokenizer_file, trained_mask
@@ -24,6 +27,7 @@ CHARACTERS = 3000
 """Of a prompt or a turn. A longer one keeps its start and its end."""
 
 
+@explaining_memory()
 def dry_run(config: Config) -> None:
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         out = Path(scratch, "run")
@@ -34,19 +38,21 @@ def dry_run(config: Config) -> None:
         whole = setup.config
         prompts = max(min(PROMPTS, whole.prompts_per_step), whole.minibatches)
         small = setup.config = whole.model_copy(update={"prompts_per_step": prompts, "log_episodes": 1.0})
-        loop = launch.build_loop(setup, small, method, launch.describe_run(setup), None, State(), stack, stack)
-        progress.say(f"A dry run of {prompts} of the {len(setup.tasks)} tasks, with {method.name}. Nothing is kept.")
+        loop = launch.build_loop(
+            setup, small, method, launch.describe_run(setup), None, State(), stack, stack
+        )
+        progress.say(
+            f"A dry run of {prompts} of the {len(setup.tasks)} tasks, with {method.name}. Nothing is kept."
+        )
         progress.doing("sampling")
-        loop.interrupts.run(loop.rehearse())
-
-        run, hardware = loop.writer.run, Hardware.choose(whole)
-        _show_episodes(run, progress)
-        _show_time(run.metrics[0], whole, whole.prompts_per_step / prompts, progress)
-        if not whole.resources.uses_ray:
-            objective = method.objective if method.losses else None
-            needs = memory.Needs.of(whole, objective, setup.source, hardware) + setup.cast.needs(objective, hardware)
-            used = needs.total(run.info["hardware"]["micro_batch_tokens"])
-            progress.say(f"  Memory: about {used / 1e9:.1f} GB of {hardware.memory_bytes / 1e9:.1f} GB.")
+        run = loop.writer.run
+        try:
+            loop.interrupts.run(loop.rehearse(2))
+        finally:  # The first batch may explain why the second failed.
+            if run.metrics:
+                _show_episodes(run, progress)
+        _show_time(run.metrics, whole, whole.prompts_per_step / prompts, progress)
+        _show_memory(setup, method, run.info["hardware"], progress)
         doctor = Doctor(run.info, least_steps=1)
         doctor.stepped(run.metrics[0])
         for finding in doctor.findings():
@@ -67,7 +73,7 @@ def _stage_to_try(config: Config, out: Path, progress: Progress) -> Config:
 
 def _show_episodes(run: Run, progress: Progress) -> None:
     config = run.config
-    episodes = [*run.episodes()] or [*run.episodes(kind="discarded")]
+    episodes = [*run.episodes(1)] or [*run.episodes(1, "discarded")]
     for _, members in itertools.islice(itertools.groupby(episodes, lambda each: each["group"]), PROMPTS):
         group, prompt = list(members), None
         progress.say(f"\nTask {group[0]['task_id']}", "bold")
@@ -101,23 +107,42 @@ def _headline(episode: Mapping[str, Any]) -> str:
 
 def _marked(turn: dict[str, Any]) -> str:
     pairs = zip(trained_mask(turn), turn["tokens"], strict=False)
-    runs = ((trained, "".join(text for _, text in some)) for trained, some in itertools.groupby(pairs, lambda p: p[0]))
+    runs = (
+        (trained, "".join(text for _, text in some))
+        for trained, some in itertools.groupby(pairs, lambda p: p[0])
+    )
     return "".join(f"⟦{text}⟧" if trained else text for trained, text in runs) or turn["text"]
 
 
-def _show_time(record: Mapping[str, Any], config: Config, factor: float, progress: Progress) -> None:
-    """A first step is slow in places that later ones are not, and a larger batch samples more efficiently."""
-    passes = sum(record.get(f"{name}_seconds", 0) for name in ("reference", "forward", "backward"))
-    tokens = max(record["tokens"], record.get("trained_tokens", 0))
-    update = passes * tokens / trained if (trained := record.get("trained_tokens")) else 0
-    step = factor * (record["rollout_seconds"] + update) + record.get("optimizer_seconds", 0)
+def _show_time(records: list[dict[str, Any]], config: Config, factor: float, progress: Progress) -> None:
+    """By the last step that trained, since a first one is slow in places that later ones are not."""
+    record = max(records, key=lambda each: (bool(each.get("trained_tokens")), each["step"]))
+    optimizers = sum(value for key, value in record.items() if key.endswith("optimizer_seconds"))
+    trained = record.get("trained_tokens", 0)
+    update = (record["update_seconds"] - optimizers) * max(record["tokens"] / trained, 1) if trained else 0
+    step = factor * (record["rollout_seconds"] + record["credit_seconds"] + update)
+    step += optimizers + record["handover_seconds"]
+    steps = config.steps or 1
+    if config.max_episodes and record["episodes"]:
+        steps = min(steps, math.ceil(config.max_episodes / (factor * record["episodes"])))
     progress.say("\nEstimates", "bold")
     progress.say(
-        f"  Time: up to about {step:.3g} s a step, and {clock(step * (config.steps or 1))} for {config.steps} steps, "
-        "without evaluations."
+        f"  Time: about {step:.3g} s a step, and {clock(step * steps)} for {steps} steps, plus evaluations."
     )
     if record.get("updates") == 0:
-        progress.say("  No token was trained, so that is without the updates, which take two to three times as long.")
+        progress.say(
+            "  No token was trained, so that leaves out the updates, which take about twice as long."
+        )
+
+
+def _show_memory(setup: Setup, method: Method, placed: Mapping[str, Any], progress: Progress) -> None:
+    config, objective = setup.config, method.objective if method.trains else None
+    hardware, ranks = Hardware.choose(config), placed.get("learners", 0)
+    needs = memory.Needs.of(config, objective, setup.source, hardware, ranks)
+    needs += setup.cast.needs(objective, hardware)
+    used = needs.total(placed.get("micro_batch_tokens", 0)) / 1e9
+    where = "for each learner" if ranks else f"of {hardware.memory_bytes / 1e9:.1f} GB"
+    progress.say(f"  Memory: about {used:.1f} GB {where}.")
 
 
 def _number(value: float | None) -> str:

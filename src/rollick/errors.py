@@ -1,8 +1,10 @@
 """Errors that are shown as one plain message, and the helpers that word them."""
 
+import contextlib
 import difflib
 import importlib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
@@ -34,6 +36,20 @@ def one_line(error: BaseException, limit: int = 300) -> str:
     """An exception as `Type: message`, on one line."""
     text = " ".join(f"{type(error).__name__}: {error}".split())
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, so that it cannot steer a terminal."""
+    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+@contextlib.contextmanager
+def prefixed(place: str) -> Iterator[None]:
+    """Says where a mistake lies, as in "In the stage 'sft'"."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from error
 
 
 def optional(module: str, extra: str) -> Any:

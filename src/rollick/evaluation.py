@@ -11,11 +11,11 @@ from rollick.arness import ar_ness
 from rollick.context import Context
 from rollick.metrics import mean, statuses, summarize
 from rollick.records import Episode, Group, Task
-from rollick.rollouts.roller import Roller, require_scores, settle_verdicts
+from rollick.rollouts.roller import EPISODES_AT_ONCE, Roller
+from rollick.rollouts.verdicts import require_scores, settle_verdicts
 
 Interval = tuple[float, float]
 
-EPISODES_AT_ONCE = 1024
 _Z = statistics.NormalDist().inv_cdf(0.975)
 
 
@@ -41,7 +41,7 @@ class Evaluation:
     reward_errors: int
     statuses: dict[str, float]
     """The share of episodes that ended in each way."""
-    turns: float
+    mean_turns: float
     ar_ness: dict[str, float] = field(default_factory=dict)
     """`local@K` and `global@K`, of a diffusion model that unmasks one token a step."""
     episodes: list[Episode] = field(default_factory=list, repr=False, compare=False)
@@ -102,7 +102,7 @@ def measure(groups: Sequence[Group], vote: Callable[[Episode], str | None]) -> E
         episodes=episodes,
         statuses=statuses(episodes),
         ar_ness=ar_ness(turn for episode in episodes for turn in episode.turns),
-        turns=statistics.fmean(len(episode.turns) for episode in episodes),
+        mean_turns=statistics.fmean(len(episode.turns) for episode in episodes),
         **{name: summary[name] for name in ("rewards", "length", "truncated", "unscored", "reward_errors")},
     )
 

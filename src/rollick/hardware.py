@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import platform
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import psutil
 import torch
 
 from rollick.config import Config
-from rollick.errors import UsageError, one_line
+from rollick.errors import RollickError, UsageError, one_line
 from rollick.kernels import library
 
 CGROUPS = Path("/sys/fs/cgroup")
@@ -88,8 +89,19 @@ def upload(values: Any, device: torch.device) -> torch.Tensor:
     return tensor.to(device)
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+@contextlib.contextmanager
+def explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except RollickError:
+        raise
+    except Exception as error:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise RollickError(
+                "Out of memory. Try again, or resume, with a lower resources.micro_batch_tokens or "
+                "resources.cache_gb, or with gradient_checkpointing."
+            ) from error
+        raise
 
 
 def _cpu() -> dict[str, Any]:

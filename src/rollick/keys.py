@@ -20,7 +20,7 @@ Count = Annotated[int, Field(ge=1), Number]
 Natural = Annotated[int, Field(ge=0), Number]
 Positive = Annotated[float, Field(gt=0), Number]
 NonNegative = Annotated[float, Field(ge=0), Number]
-Share = Annotated[float, Field(gt=0, le=1), Number]
+PositiveShare = Annotated[float, Field(gt=0, le=1), Number]
 Beta = Annotated[float, Field(ge=0, lt=1), Number]
 Texts = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_listed)]
 

@@ -13,6 +13,7 @@ from rollick.config import Config
 from rollick.data import fingerprint
 from rollick.errors import LearnerLost, RollickError, UsageError
 from rollick.evaluation import Evaluation, measure, roll_out_set
+from rollick.hardware import explaining_memory
 from rollick.interrupts import Interrupts
 from rollick.learner.critic import critic_source
 from rollick.loop import Loop, State
@@ -25,11 +26,13 @@ from rollick.records import POLICY
 from rollick.runs import manifest
 from rollick.runs.run import Run
 from rollick.runs.writer import RunWriter, claim, new_folder
+from rollick.watching.assemble import Watchers
 
 RESUMES = 3
 """How often a run resumes by itself after losing a learner, without getting to another checkpoint."""
 
 
+@explaining_memory()
 def run_training(config: Config) -> Run:
     out = Path(config.out) if config.out else new_folder(load_method(config.method).name)
     losses: Counter[frozenset[Path]] = Counter()
@@ -68,18 +71,27 @@ def check_run(
     method = for_diffusion(method) if setup.source.diffusion else method
     check_method(method, setup.context())
     setup.cast.check_training(method)
-    if config.resources.uses_vllm and (setup.source.diffusion or method.sampling or not method.losses):
+    if config.resources.uses_vllm and (setup.source.diffusion or method.sampling or not method.trains):
         what = "from a diffusion model" if setup.source.diffusion else f"as {method.name} does"
         raise UsageError(f"vLLM cannot sample {what}. Set resources.engine to local.")
     if method.assessment and (config.chat_template_kwargs or not config.chat_template):
         raise UsageError(
             "A reward model is read by its own template as it is. Unset chat_template and its kwargs."
         )
-    if not method.losses and config.log_episodes < 1:
+    if not method.trains and config.log_episodes < 1:
         raise UsageError("The method only stores episodes, so log_episodes must be 1.")
     if method.critic:
         critic_source(config, method.critic, setup.source)
     return method, setup
+
+
+def check_stages(earlier: dict[str, Config], config: Config, out: Path) -> None:
+    """Those that need nothing from another. The run's model stands in for one that is yet to be made."""
+    for name, stage in ((name, stage) for name, stage in earlier.items() if not stages.waits(stage, out)):
+        follows = str(stage.model).startswith(str(out / "stages"))
+        with contextlib.ExitStack() as stack, stages.named(name):
+            standing_in = stage.model_copy(update={"model": config.model}) if follows else stage
+            check_run(standing_in, out, stack, Progress.silent())
 
 
 def _train_stages(
@@ -90,12 +102,8 @@ def _train_stages(
     cluster: contextlib.ExitStack,
 ) -> None:
     out = Path(str(config.out))
-    left = {name: stage for name, stage in earlier.items() if not resuming.has_ended(stage)}
-    for name, stage in ((name, stage) for name, stage in left.items() if not stages.waits(stage, out)):
-        follows = str(stage.model).startswith(str(out / "stages"))
-        with contextlib.ExitStack() as stack, stages.named(name):
-            standing_in = stage.model_copy(update={"model": config.model}) if follows else stage
-            check_run(standing_in, out, stack, Progress.silent())
+    left = resuming.unfinished(earlier, out)
+    check_stages(left, config, out)
     if not any(out.glob("checkpoints/step-*")):
         RunWriter(out, info, -1)  # So that the folder can be resumed from now on.
     for name, stage in left.items():
@@ -113,6 +121,7 @@ def _train(config: Config, out: Path, progress: Progress, cluster: contextlib.Ex
         first = {"the first stage's model": manifest.stamp(config.model)} if earlier and config.model else {}
         info: dict[str, Any]
         if waits := stages.waits(last, out):  # It can be checked only once they have been made.
+            Watchers(config, progress.warn)  # Checks their keys.
             config = config.model_copy(update={"out": str(out)})
             described = manifest.describe_config(config)
             given = {"config": described, "versions": manifest.versions()}
@@ -132,7 +141,7 @@ def _train(config: Config, out: Path, progress: Progress, cluster: contextlib.Ex
 
         loop = build_loop(setup, config, method, info, stored, state, stack, cluster)
         run = loop.writer.run
-        progress.started(info, method.name, state.step, bool(method.losses))
+        progress.started(info, method.name, state.step, method.trains)
         with loop.watchers.watching(run, state.step):
             loop.interrupts.run(loop.run())
         progress.finished(run, early=loop.watchers.stop and loop.state.step < context.steps)
@@ -157,14 +166,17 @@ def build_loop(
     info["fingerprints"]["model"] = facts.fingerprint
     info["fingerprints"] |= {f"the role {name}": own for name, own in setup.cast.fingerprints.items()}
     info |= {"hardware": facts.hardware, "path": "plain" if facts.plain_reason else "fast"}
+    info |= {"trains": method.trains, "diffusion": setup.source.diffusion is not None}
     if stored is not None:
         manifest.check_same_run(stored, info | {"config": stored["config"]})  # Only weights are new.
-    writer = RunWriter(out, info, state.step if stored else -1)
+    writer = RunWriter(out, info, state.step if stored else -1, config.compress_episodes)
     writer.keep_tokenizers({POLICY: setup.source.chat.tokenizer, **setup.cast.tokenizers})
     score = functools.partial(trainer.score_now, config.temperature, True)
     return Loop(
         config=config,
-        context=dataclasses.replace(setup.context(), logprobs=trainer.logprobs, score=score, states=trainer.states),
+        context=dataclasses.replace(
+            setup.context(), logprobs=trainer.logprobs, score=score, states=trainer.states
+        ),
         method=method,
         credit=functools.partial(setup.cast.credit, method),
         eval_sets=setup.sets,
@@ -179,6 +191,7 @@ def build_loop(
     )
 
 
+@explaining_memory()
 def run_evaluation(config: Config, is_training_data: bool) -> Evaluation:
     require(config, "model", "reward")
     if config.eval_data is None:

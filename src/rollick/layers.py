@@ -11,7 +11,7 @@ CODE = ("reward", "method", "correction", "tools", "env", "agent", "rollout", "t
 COMPONENTS = ("data", "eval_data", *CODE)
 _DATA_SETTINGS = {
     *("rows", "shuffle_seed", "split", "subset", "encoding", "delimiter", "format"),
-    *("size", "seed", "first", "digits", "family"),
+    *("size", "seed", "first", "digits", "family", "task", "prompt", "runs", "keep", "strict"),
 }
 
 

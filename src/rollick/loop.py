@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,9 +12,8 @@ from rollick import metrics
 from rollick.config import Config
 from rollick.context import Context
 from rollick.draws import Draws, StepSource, TaskOrder
-from rollick.errors import LearnerLost, RollickError
+from rollick.errors import LearnerLost, UsageError
 from rollick.evaluation import measure, roll_out_set
-from rollick.hardware import is_out_of_memory
 from rollick.interrupts import Interrupts, Stopped
 from rollick.learner.optimizer import learning_rate
 from rollick.learner.packing import trained_tokens
@@ -21,7 +21,8 @@ from rollick.methods.base import Method
 from rollick.placement import Placement
 from rollick.progress import Progress
 from rollick.records import Episode, Group, Task
-from rollick.rollouts.roller import Roller, require_verdicts
+from rollick.rollouts.roller import Roller
+from rollick.rollouts.verdicts import require_verdicts
 from rollick.runs.episodes import episode_record
 from rollick.runs.run import Kind
 from rollick.runs.writer import RunWriter
@@ -63,22 +64,26 @@ class Loop:
         order = TaskOrder(self.context.tasks, self.config.seed, self.config.shuffle)
         self._draws = Draws(order, self.roller, self.config.max_lag, self.state.draws, self.state.pending)
         self._trainer = self.placement.trainer
-        self._stateful = {
-            str(i): part for i, part in enumerate(self.method.parts) if hasattr(part, "state_dict")
-        }
+        self._stateful = _stateful(self.method)
         self._updates = 0  # The trainer's, when `state` was last set.
         self._next: asyncio.Task[tuple[list[Group], StepSource]] | None = None
 
     async def run(self) -> None:
         if self.state.step:
             for key, part in self._stateful.items():
+                if key not in self.state.parts:
+                    raise UsageError(
+                        f"The checkpoint has no state for {key}: the method's parts have changed."
+                    )
                 part.load_state_dict(copy.deepcopy(self.state.parts[key]))
             await self._trainer.restore(self.writer.checkpoint_path(self.state.step))
         try:
             await self.placement.publish(self.state.step)
             await self._evaluate_and_save()
             while not self._is_last(self.state):
-                self.watchers.stepped(await self._step(replace(self.context, step=self.state.step + 1)))
+                record = await self._step(replace(self.context, step=self.state.step + 1))
+                self.progress.step(record)
+                self.watchers.stepped(record)
                 await self._evaluate_and_save()
         except Exception as error:
             await self._stop_sampling()
@@ -86,23 +91,19 @@ class Loop:
             if self._trainer.updates == self._updates and not isinstance(error, LearnerLost):
                 await self._save()
                 self.progress.stopped(self.state.step, failed=not isinstance(error, Stopped))
-            if is_out_of_memory(error):
-                raise RollickError(
-                    "Out of memory. Resume with a lower resources.micro_batch_tokens or resources.cache_gb, "
-                    "or with gradient_checkpointing."
-                ) from error
             raise
         finally:
             await self._stop_sampling()
             await self.placement.aclose()
-        if self.method.losses:
+        if self.method.trains:
             self.writer.publish(self.state.step)
 
-    async def rehearse(self) -> None:
-        """One step, with no evaluation and no checkpoint."""
+    async def rehearse(self, steps: int) -> None:
+        """The first steps, with no evaluation and no checkpoint."""
         try:
             await self.placement.publish(0)
-            await self._step(replace(self.context, step=1))
+            while self.state.step < steps and not self._is_last(self.state):
+                await self._step(replace(self.context, step=self.state.step + 1))
         finally:
             await self._stop_sampling()
             await self.placement.aclose()
@@ -121,9 +122,9 @@ class Loop:
         if source.scored_experts:
             record["expert_reward"] = metrics.mean(each.reward for each in source.scored_experts)
         batch = self.credit(groups, context)
-        record |= metrics.describe_batch(
-            groups, source.sampled, context.step - 1, self.method.advantage is not None
-        )
+        by_advantage = self.method.advantage is not None
+        imitates = any("expert" in loss.origins and not loss.needs_advantage for loss in self.method.losses)
+        record |= metrics.describe_batch(groups, source.sampled, context.step - 1, by_advantage, imitates)
         record["reissued_groups"], self._draws.reissued = self._draws.reissued, 0
         # Taken now, because the next step's sampler changes the draws and its own state during the update.
         parts, episodes = self._states(self.method.parts), self.state.episodes + record["episodes"]
@@ -150,7 +151,6 @@ class Loop:
         if overlaps and not self._is_last(state):
             self._draws.admit()
 
-        self.progress.step(record)
         for warning in metrics.reward_warnings(source.sampled + source.scored_experts):
             self.progress.warn(warning)
         return record
@@ -192,7 +192,7 @@ class Loop:
 
     def _evaluates(self, step: int, last: bool) -> bool:
         if step == 0:  # A run that only collects would score the same weights twice.
-            return self.config.eval.before and bool(self.method.losses)
+            return self.config.eval.before and self.method.trains
         return self.config.eval.after if last else _is_multiple(step, self.config.eval_every)
 
     async def _evaluate(self, step: int) -> None:
@@ -234,12 +234,24 @@ class Loop:
         self._log("train", kept.values(), step, trained_tokens(batch, self.method.losses))
         self._log("discarded", discarded, step, {})
 
-    def _log(self, kind: Kind, episodes: Iterable[Episode], step: int, trained: Mapping[int, list[bool]]) -> None:
+    def _log(
+        self, kind: Kind, episodes: Iterable[Episode], step: int, trained: Mapping[int, list[bool]]
+    ) -> None:
         """Whole groups, evenly spaced, make up the share that is logged."""
         share = self.config.log_episodes
         logged = [each for each in episodes if int((each.group + 1) * share) > int(each.group * share)]
         self.writer.keep_pictures(logged)
         self.writer.log_episodes(kind, step, (episode_record(each, step, trained) for each in logged))
+
+
+def _stateful(method: Method) -> dict[str, Any]:
+    """By the names that checkpoints know them by, which other parts do not affect."""
+    found: dict[str, Any] = {}
+    counts: Counter[str] = Counter()
+    for part in (each for each in method.parts if hasattr(each, "state_dict")):
+        counts[name := type(part).__name__] += 1
+        found[name if counts[name] == 1 else f"{name} {counts[name]}"] = part
+    return found
 
 
 def _is_multiple(step: int, period: int) -> bool:

@@ -36,11 +36,16 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
         "episodes": len(episodes),
         "tokens": sum(len(t.output_ids) for e in episodes for t in e.turns if t.origin != "hint"),
         "length": mean(episode.length for episode in episodes),
-        "truncated": mean(episode.status == "length" for episode in episodes),
+        "truncated": mean(map(_is_cut_off, episodes)),
         "unscored": sum(episode.reward is None for episode in episodes),
         "reward_errors": sum(bool(episode.errors) for episode in episodes),
         **({"extra": {name: mean(values) for name, values in extra.items()}} if extra else {}),
     }
+
+
+def _is_cut_off(episode: Episode) -> bool:
+    """An environment takes a reply that was cut off as any other, so the status may not show it."""
+    return episode.status == "length" or any(turn.finish == "length" for turn in episode.turns)
 
 
 def statuses(episodes: Sequence[Episode]) -> dict[str, float]:
@@ -81,7 +86,7 @@ def describe_turns(episodes: Sequence[Episode]) -> dict[str, Any]:
 
 
 def describe_batch(
-    kept: Sequence[Group], sampled: Sequence[Episode], version: int, by_advantage: bool
+    kept: Sequence[Group], sampled: Sequence[Episode], version: int, by_advantage: bool, imitates: bool
 ) -> dict[str, Any]:
     turns = [turn for group in kept for episode in group.episodes for turn in episode.turns]
     lags = [version - each for turn in turns for each in turn.versions]
@@ -90,7 +95,10 @@ def describe_batch(
 
     def has_signal(group: Group) -> bool:
         differ = len({each.reward for each in group.scored}) > 1
-        return any(map(_has_signal, group.episodes)) or (differ and not by_advantage)
+        shown = any(
+            each.trained and each.turns and each.turns[0].origin == "expert" for each in group.episodes
+        )
+        return any(map(_has_signal, group.episodes)) or (differ and not by_advantage) or (shown and imitates)
 
     return {
         "lag": max(lags, default=0),

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rollick.errors import UsageError, one_line, optional
+from rollick.paths import expanded
 
 MAX_BYTES = 64 * 2**20
 MAX_PIXELS = 50_000_000
@@ -132,7 +133,7 @@ def _source_of(value: Any) -> bytes | Path:
     if isinstance(value, str) and re.match(r"[a-z]+://", value):
         raise UsageError(f"The picture {value[:100]} is a URL, and none is fetched. Give the file.")
     if isinstance(value, str | os.PathLike):
-        return Path(os.path.expanduser(value)).absolute()
+        return expanded(value).absolute()
     kind = "a table without bytes or a path" if isinstance(value, Mapping) else type(value).__name__
     raise UsageError(f"A picture is a path, bytes or a PIL image, not {kind}.")
 

@@ -58,7 +58,7 @@ def connect(config: Config, stack: contextlib.ExitStack) -> None:
 
 
 def place(setup: Setup, method: Method, out: Path, stack: contextlib.ExitStack) -> Placement:
-    if not method.losses:
+    if not method.trains:
         engine, facts = place_for_sampling(setup, stack)
         trainer = Trainer(IdleHost(facts), overlaps=False)
         return Placement(trainer, MeteredEngine(engine), lambda version: asyncio.sleep(0, {}))

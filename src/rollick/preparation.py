@@ -30,10 +30,8 @@ _NO_OBJECTS = dict.fromkeys(("model", "tokenizer", "stages", "roles", *COMPONENT
 
 
 def require(config: Config, *keys: str) -> None:
-    own_reward = config.env is not None or config.agent is not None
-    if missing := [
-        key for key in keys if getattr(config, key) is None and not (key == "reward" and own_reward)
-    ]:
+    needed = (key for key in keys if not (key == "reward" and config.rewards_itself))
+    if missing := [key for key in needed if getattr(config, key) is None]:
         flags = " and ".join(f"--{key}" for key in missing)
         raise UsageError(
             f"The run has no {' and no '.join(missing)}. Give {flags}, a TOML file or a --recipe."
@@ -57,7 +55,9 @@ class Setup:
         self.sets = inputs.read_eval_sets(config, progress)
         held_out = [task for tasks in self.sets.values() for task in tasks]
         self.scorer = self._load_scorer([*held_out, *(self.tasks if rewarded else ())], stack)
-        self._rollout, self._setting = load_rollout(config, method, [*held_out, *self.tasks], stack)
+        self._rollout, self._setting = load_rollout(
+            config, method.rollout, "tools or env" in method.needs, [*held_out, *self.tasks], stack
+        )
         # Workers on Ray may take over from these two.
         self.scoring: Scoring | None = self.scorer
         self.toolbox = self._setting.toolbox
@@ -151,7 +151,7 @@ class Setup:
         )
 
     def _load_scorer(self, tasks: Sequence[Task], stack: contextlib.ExitStack) -> Scorer | None:
-        with_env = self.config.env is not None or self.config.agent is not None
+        with_env = self.config.rewards_itself
         if self.config.reward is None and not with_env:
             return None
         scorer = stack.enter_context(contextlib.closing(Scorer(self.config.reward, with_env)))

@@ -1,6 +1,5 @@
 """What a run shows: a live line on a terminal, and plain lines anywhere else."""
 
-import re
 import statistics
 import sys
 import textwrap
@@ -14,13 +13,9 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from rollick.errors import printable
 from rollick.runs.run import Run
 from rollick.stopwatch import PHASES
-
-
-def printable(text: str) -> str:
-    """Text with its control characters spelled out, so that it cannot steer a terminal."""
-    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def score_line(record: Mapping[str, Any]) -> str:
@@ -60,7 +55,7 @@ class Progress:
                 self._spinner, console=_Console(stderr=True), transient=True, refresh_per_second=4
             )
             self._out = self._err = self._live.console
-        self._steps = 0
+        self._steps, self._lags, self._is_last_stage = 0, False, False
         self._seconds: deque[float] = deque(maxlen=10)
 
     @classmethod
@@ -96,8 +91,9 @@ class Progress:
         verb = "Training" if trains else "Running"
         self.say(
             f"{verb} {config['model']} with {method} on {info['tasks']} tasks for {self._steps} steps "
-            f"({hardware['device']}, {hardware['precision']}{where}).\nRun folder: {config['out']} (follow it with `rollick view`)"
+            f"({hardware['device']}, {hardware['precision']}{where})."
         )
+        self.say(f"Run folder: {config['out']}")
         if step:
             self.say(f"Resuming after step {step}.")
         self._seconds.clear()

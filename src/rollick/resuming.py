@@ -33,7 +33,17 @@ def point(out: Path, info: dict[str, Any], steps: int) -> tuple[dict[str, Any] |
     return run.info, State(**read_state(kept[max(kept)]))
 
 
-def has_ended(stage: Config) -> bool:
+def unfinished(earlier: dict[str, Config], out: Path) -> dict[str, Config]:
+    """A stage that a later one has built on has ended, even if a callback cut it short."""
+    begun = [_has_begun(Path(str(each.out))) for each in earlier.values()] + [_has_begun(out)]
+    return {
+        name: stage
+        for at, (name, stage) in enumerate(earlier.items())
+        if not _has_ended(stage) and not (begun[at] and any(begun[at + 1 :]))
+    }
+
+
+def _has_ended(stage: Config) -> bool:
     """One that only collects leaves no model."""
     out = Path(str(stage.out))
     if (out / "model").exists() or not (out / "run.json").exists():
@@ -41,7 +51,7 @@ def has_ended(stage: Config) -> bool:
     run = Run(out)
     last = run.config["steps"]
     scored = last in run.scores() or stage.eval_data is None or not stage.eval.after
-    return not load_method(stage.method).losses and last in run.checkpoints and scored
+    return not load_method(stage.method).trains and last in run.checkpoints and scored
 
 
 def _has_begun(out: Path) -> bool:

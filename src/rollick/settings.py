@@ -13,6 +13,7 @@ from rollick.config import Config, Role
 from rollick.errors import UsageError, one_line, suggest
 from rollick.layers import CODE, COMPONENTS, Layer, is_table, merge
 from rollick.methods.assemble import load_method
+from rollick.paths import expanded
 from rollick.runs.manifest import holds_object
 from rollick.runs.run import Run
 
@@ -37,6 +38,7 @@ def resolve(file: FileName | None, recipe: str | None, keys: Mapping[str, Any]) 
     run = validate({key: given[key] for key in ("out", "resume") if key in given})
     if run.resume and not run.out:
         raise UsageError("`resume` needs `out`, the folder of the run to continue.")
+    check_reachable(run.out)
     if run.resume and run.out and Path(run.out, "run.json").exists():
         given = merge(Run(run.out).config, *layers)
         if lost := [key for key in (*_PATHS, "stages", "roles") if holds_object(given.get(key))]:
@@ -44,6 +46,13 @@ def resolve(file: FileName | None, recipe: str | None, keys: Mapping[str, Any]) 
                 f"This run was given its {' and '.join(lost)} as Python objects. Pass them again."
             )
     return with_method_defaults(given)
+
+
+def check_reachable(out: str | None) -> None:
+    try:
+        Path(out or ".", "run.json").exists()
+    except OSError as error:
+        raise UsageError(f"Cannot write to {out!s:.300}: {error.strerror}. Choose another `out`.") from error
 
 
 def with_method_defaults(given: Layer) -> Config:
@@ -101,7 +110,7 @@ def _read(path: Path) -> str:
     try:
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError as error:
-        line = raw[: error.start].count(b"\n") + 1
+        line = error.object[: error.start].count(b"\n") + 1
         raise UsageError(f"{path}, line {line} is not UTF-8. Save the file as UTF-8.") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -118,7 +127,7 @@ def _anchored(layer: Layer, folder: Path) -> Layer:
 
     def anchor(value: Any, key: str) -> Any:
         if isinstance(value, os.PathLike):
-            return str(Path(value).expanduser().absolute())
+            return str(expanded(value).absolute())
         if is_table(value):
             sets = key == "eval_data" and "name" not in value
             return {
@@ -143,5 +152,5 @@ def _anchored(layer: Layer, folder: Path) -> Layer:
     for key in (key for key in ("stages", "roles") if isinstance(layer.get(key), dict)):
         anchored[key] = {k: _anchored(v, folder) if isinstance(v, dict) else v for k, v in layer[key].items()}
     if isinstance(out := layer.get("out"), str | os.PathLike) and out:
-        anchored["out"] = str(Path(out).expanduser().absolute())
+        anchored["out"] = str(expanded(out).absolute())
     return anchored

@@ -1,14 +1,14 @@
 """A run's earlier stages. Each is a run of its own, in `stages/NAME`."""
 
-import contextlib
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from rollick import settings
 from rollick.config import TABLES, Config
-from rollick.errors import UsageError, suggest
+from rollick.errors import UsageError, prefixed, suggest
 from rollick.layers import Layer, is_table, merge
 from rollick.methods.assemble import load_method
 from rollick.methods.base import Method
@@ -26,12 +26,8 @@ _MAY_REFER = ("model", "roles", "data", "eval_data")
 PREFIX = "stage:"
 
 
-@contextlib.contextmanager
-def named(name: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"In the stage '{name}': {error}") from error
+def named(name: str) -> AbstractContextManager[None]:
+    return prefixed(f"In the stage '{name}'")
 
 
 def plan(config: Config, out: Path) -> tuple[dict[str, Config], Config]:
@@ -63,7 +59,7 @@ def plan(config: Config, out: Path) -> tuple[dict[str, Config], Config]:
             keys = settings.with_method_defaults(merge(_inherited(shared, start, changes), changes, place))
             stage = planned[name] = _resolved(keys, out, list(planned))
             method = _checked_parts(stage)
-            if branch or not method.losses:
+            if branch or not method.trains:
                 continue
             for key in (key for key in _OF_THE_MODEL if key in changes):
                 raise UsageError(f"'{key}' belongs to the whole run. Only a stage with `branch` can set it.")

@@ -173,7 +173,7 @@ def test_the_turn_limit_grows_and_evaluation_gets_all_of_it(train):
     method = {"name": "scaling-inter", "turns": [1, 3], "every": 2}
     run = train(["<echo></echo>"] * 9, method=method, tools=echo, steps=5, eval_data=["other"])
     assert [each["turns"]["max"] for each in run.metrics] == [1, 1, 3, 3, 3]
-    assert [each["turns"] for each in run.evals] == [3, 3]
+    assert [each["mean_turns"] for each in run.evals] == [3, 3]
 
 
 def test_mem1_shows_only_the_last_turn(first):

@@ -229,7 +229,7 @@ def test_evaluating_a_run_needs_its_tools_again(train):
     run = train([ADD, "5"], tools=add, reward="math", eval_data=[{"prompt": "other", "answer": "5"}])
     with pytest.raises(UsageError, match="tools as Python objects"):
         rollick.evaluate(run.folder, data=[{"prompt": "other", "answer": "5"}])
-    assert rollick.evaluate(run.folder, data=[{"prompt": "x", "answer": "5"}], tools=add).turns == 2
+    assert rollick.evaluate(run.folder, data=[{"prompt": "x", "answer": "5"}], tools=add).mean_turns == 2
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,6 @@ import contextlib
 import pytest
 
 from rollick.envs.assemble import load_env
-from rollick.envs.browser.chromium import find_chromium
-from rollick.errors import UsageError
 from rollick.records import Task
 
 
@@ -45,15 +43,6 @@ class Player:
 
     def click(self, text=None, role=None):
         return self(f"click {self.number(text, role)}")
-
-
-@pytest.fixture(scope="session")
-def chromium():
-    pytest.importorskip("playwright")
-    try:
-        return find_chromium(None)
-    except UsageError:
-        pytest.skip("there is no Chromium on PATH")
 
 
 @pytest.fixture(scope="session")

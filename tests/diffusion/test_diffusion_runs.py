@@ -96,7 +96,7 @@ def test_eval_prints_ar_ness_where_it_is_defined(folders, capsys):
 
 
 def masking(method):
-    return dataclasses.replace(method, masking=methods.Coupled())
+    return dataclasses.replace(method, masking=methods.CoupledMasking())
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,14 @@ import pytest
 import tiny
 import torch
 
-from rollick import methods
+from rollick import Context, methods
 from rollick.config import Config
 from rollick.learner.packing import weigh
 from rollick.learner.update import Learner
 from rollick.methods.assemble import for_diffusion, with_kl
 from rollick.records import Turn, View
 
-CONTEXT = methods.Context(
+CONTEXT = Context(
     step=1, steps=1, prompts_per_step=3, group_size=4, max_new_tokens=7, tasks=[], diffusion=True
 )
 
@@ -43,7 +43,7 @@ def test_worked_coupled_estimate(folders, monkeypatch):
         return [0, -2.0, -1.0, -3.0][at] if row.count(masked.MASK) == 3 else [0, -0.5, -0.3, -1.2][at]
 
     turn = Turn(prompt_ids=[0], output_ids=[5, 6, 7])
-    turn.views = [methods.Coupled.of(turn, np.array([True, False, True]), 0.4)]
+    turn.views = [methods.CoupledMasking.of(turn, np.array([True, False, True]), 0.4)]
     logprobs, _ = given_values(monkeypatch, folders["bert"], value).score([turn], 1.0)
     assert logprobs.tolist() == pytest.approx([-1.625, -0.75, -3])
     advantages = methods.coupled_grpo().advantage.of([2.5, 1.5, 0.25, 0])
@@ -62,7 +62,7 @@ def test_worked_sft_loss(folders, monkeypatch):
 @pytest.mark.parametrize("seed", range(30))
 def test_the_two_coupled_masks_score_each_token_exactly_once(seed):
     groups = masked.random_groups(seed, width=(width := random.Random(seed).randint(1, 20)))
-    methods.Coupled()(groups, dataclasses.replace(CONTEXT, seed=seed, rounds=2))
+    methods.CoupledMasking()(groups, dataclasses.replace(CONTEXT, seed=seed, rounds=2))
     for at in range(2):
         rates = set()
         for turn in turns_of(groups):
@@ -81,13 +81,13 @@ def test_the_two_coupled_masks_score_each_token_exactly_once(seed):
 def test_masks_are_drawn_at_their_rates_and_afresh_for_each_round():
     context, groups = dataclasses.replace(CONTEXT, rounds=400), masked.random_groups(0, (1,), width=20)
     (turn,) = turns_of(groups)
-    methods.OneStep()(groups, context)
+    methods.OneStepMasking()(groups, context)
     counts = Counter(at for (view,) in turn.views for at in view.masked)
     assert [counts[at] for at in range(20)] == [400] * 20
     assert [counts[~at] / 400 for at in range(len(turn.prompt_ids))] == pytest.approx(
         [0.15] * len(turn.prompt_ids), abs=0.06
     )
-    methods.Noised()(groups, context)
+    methods.NoisedMasking()(groups, context)
     assert np.mean([len(view.masked) / 20 - 1 / view.weight for (view,) in turn.views]) == pytest.approx(
         0, abs=0.02
     )
@@ -134,7 +134,8 @@ def plain_estimate(source, turn, views):
 
 @pytest.mark.parametrize("kind", masked.KINDS)
 @pytest.mark.parametrize(
-    "masking", [methods.Coupled(), methods.OneStep(), methods.Trace(2), methods.Noised()]
+    "masking",
+    [methods.CoupledMasking(), methods.OneStepMasking(), methods.TraceMasking(2), methods.NoisedMasking()],
 )
 def test_padding_and_sharing_change_no_estimate_and_no_gradient(folders, kind, masking):
     (source, model), groups = masked.load(folders[kind]), masked.random_groups(1)
@@ -155,7 +156,7 @@ def test_padding_and_sharing_change_no_estimate_and_no_gradient(folders, kind, m
 @pytest.mark.parametrize("name", ["coupled_grpo", "diffu_grpo", "tracerl"])
 def test_three_updates_are_those_of_a_plain_loop_whose_policies_share_their_masks(folders, name, budget):
     method = with_kl(getattr(methods, name)(), 0 if name == "tracerl" else 0.3, corrected=False)
-    method = dataclasses.replace(method, masking=methods.Trace(2)) if name == "tracerl" else method
+    method = dataclasses.replace(method, masking=methods.TraceMasking(2)) if name == "tracerl" else method
     groups = masked.random_groups(2)
     method.masking(groups, dataclasses.replace(CONTEXT, rounds=3))
     (source, model), (plain, _), (start, _) = (masked.load(folders["modernbert"]) for _ in range(3))

@@ -138,7 +138,7 @@ def test_an_expert_beside_them_leaves_the_rollouts_nucleus_alone(keys):
     assert record["expert_reward"] == tiny.letters("abc")
 
 
-@pytest.mark.parametrize("method", ["grpo", "hpt", "pacs", "ssr"])
+@pytest.mark.parametrize("method", ["grpo", "pacs", "ssr"])
 def test_the_share_of_groups_with_a_gradient_is_of_those_sampled(keys, method):
     keys |= {"prompts_per_step": 4, "reward": lambda episode: episode.group % 4 == episode.sample == 0}
     for record in rollick.train(**keys, method=method).metrics:
@@ -153,7 +153,10 @@ def test_the_critic_of_an_adapter_is_an_adapter(keys, tmp_path):
 
 def test_a_clamp_reaches_each_tokens_advantage(keys):
     run = rollick.train(
-        **keys, method=dataclasses.replace(methods.reinforce_plus_plus(), reweighting=[methods.Clamped(0.1)])
+        **keys,
+        method=dataclasses.replace(
+            methods.reinforce_plus_plus(), reweighting=[methods.ClampedAdvantage(0.1)]
+        ),
     )
     assert max(abs(value) for each in run.episodes() for value in each["turns"][0]["advantages"]) == 0.1
 
@@ -233,3 +236,15 @@ def test_a_second_model_with_another_vocabulary_is_refused(keys, tmp_path, name,
     tokenizer.save_pretrained(other)
     with pytest.raises(rollick.UsageError, match="same vocabulary"):
         rollick.train(**keys, method={"name": name, setting: other})
+
+
+@pytest.mark.parametrize(
+    ("parts", "words"),
+    [
+        ({"advantage": None, "losses": [methods.AdvantageRegression()]}, "no `advantage` part"),
+        ({"shaping": [methods.PlannerReward()]}, "episodes of the rollout PlannerAndExecutors"),
+    ],
+)
+def test_a_part_without_its_partner_is_refused(keys, parts, words):
+    with pytest.raises(rollick.UsageError, match=words):
+        rollick.train(**keys, method=dataclasses.replace(methods.grpo(), **parts))

@@ -134,7 +134,7 @@ def test_pauses_double(server, monkeypatch):
 def test_the_deadline_covers_a_silent_server_and_the_pauses(server):
     over = threading.Event()
     server.answer = lambda request: (503, "") if "busy" in request else (over.wait(), None)[1]
-    found = score(server.table, "busy", "silent", deadline=0.2, backoff=30)
+    found = score(server.table, "busy", "silent", timeout=0.2, backoff=30)
     over.set()
     assert [(e.reward, "no reply in 0.2 seconds" in e.errors["judge"]) for e in found] == [(None, True)] * 2
 

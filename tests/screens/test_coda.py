@@ -199,7 +199,7 @@ def test_the_whole_pipeline_runs_and_every_stage_resumes(pipeline, writer, monke
         if context.step == 2 and loop.config.out not in stopped:
             stopped.add(loop.config.out)
             raise rollick.RollickError("stopped")
-        await step(loop, context)
+        return await step(loop, context)
 
     monkeypatch.setattr(Loop, "_step", stops_once)
     for _ in range(5):

@@ -97,11 +97,11 @@ def test_layers_with_llamas_code_use_them_and_the_users_model_is_untouched(kind,
 
 
 def test_a_layer_that_only_looks_like_llamas_keeps_its_own_code(called):
-    class Clamped(llama.LlamaMLP):
+    class ClampedAdvantage(llama.LlamaMLP):
         def forward(self, x):
             return self.down_proj(self.act_fn(self.gate_proj(x).clamp(max=7)) * self.up_proj(x))
 
-    layer, states = Clamped(tiny.model().config), torch.randn(5, 32) * 100
+    layer, states = ClampedAdvantage(tiny.model().config), torch.randn(5, 32) * 100
     expected = layer(states)
     fuse(layer)
     torch.testing.assert_close(layer(states), expected, rtol=1e-4, atol=1e-2)

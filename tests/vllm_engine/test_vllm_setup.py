@@ -22,8 +22,8 @@ from rollick.config import Config
 from rollick.engines import Sampling
 from rollick.engines.vllm import command, tying
 from rollick.engines.vllm.engine import check_settings
-from rollick.engines.vllm.settings import Vllm
 from rollick.errors import RollickError, UsageError
+from rollick.resources import Vllm
 
 INFO = "/server_info?config_format=json"
 PROGRAM = [sys.executable, replaying.__file__]
@@ -62,7 +62,7 @@ def test_the_docs_list_every_key():
         (INFO, (404, {"detail": "Not Found"}), "VLLM_SERVER_DEV_MODE=1"),
         (replaying.GENERATE, (403, "disabled"), "--enable-scale-out"),
         ("/version", (200, {"version": "0.11.2"}), "0.32 or later"),
-        ("/version", (200, "<html>"), "does not answer as vLLM does"),
+        ("/version", (200, "<html>"), "does not answer as vLLM 0.32 does"),
         ("/v1/models", (401, {"error": "Unauthorized"}), "Set VLLM_API_KEY"),
     ],
 )

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from rollick import __version__
-from rollick.errors import RollickError, UsageError, suggest
+from rollick.errors import RollickError, UsageError, printable, suggest
 
 COMMANDS = {
     "train": "Train a model. Flags override the file, and the file overrides the recipe.",
@@ -34,8 +34,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         getattr(comparing if words[0] == "compare" else commands, f"{words[0]}_command")(words[1:])
         sys.stdout.flush()
     except RollickError as error:
-        from rollick.progress import printable
-
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:

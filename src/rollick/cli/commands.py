@@ -9,9 +9,9 @@ from rollick import api, recipes, settings
 from rollick.cli import COMMANDS
 from rollick.cli.flags import Parser
 from rollick.config import Config, Eval
+from rollick.errors import printable
 from rollick.layers import merge
 from rollick.methods.reference import listing
-from rollick.progress import printable
 from rollick.runs.files import to_json
 
 _PROMPT_KEYS = ("columns", "system_prompt", "prompt_template")
@@ -43,7 +43,10 @@ def view_command(words: Sequence[str]) -> None:
     parser.add_argument("folders", nargs="*", metavar="DIR", help="Runs, or folders of them. [runs]")
     parser.add_argument("--port", type=int, metavar="N", help=f"By default {PORT}, or any free one.")
     parser.add_argument(
-        "--host", default="127.0.0.1", metavar="ADDRESS", help="Anyone who reaches it can read the runs. [127.0.0.1]"
+        "--host",
+        default="127.0.0.1",
+        metavar="ADDRESS",
+        help="Anyone who reaches it can read the runs. [127.0.0.1]",
     )
     arguments = parser.parse(words)[0]
     with open_server(arguments.folders or ["runs"], arguments.host, arguments.port) as server:

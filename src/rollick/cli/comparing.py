@@ -11,8 +11,7 @@ from rollick.cli import COMMANDS
 from rollick.cli.flags import Parser
 from rollick.comparison.api import compare
 from rollick.config import Config
-from rollick.errors import RollickError, UsageError
-from rollick.progress import printable
+from rollick.errors import RollickError, UsageError, printable
 from rollick.runs.files import to_json
 
 _USAGE = "[RUN.toml] [--recipe NAME] --methods A,B [--seeds N] [--out DIR] [--resume] [--json] ..."

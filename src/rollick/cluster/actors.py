@@ -14,7 +14,7 @@ from typing import Any
 
 import ray
 from ray import cloudpickle
-from ray.exceptions import GetTimeoutError, RayActorError, RayTaskError
+from ray.exceptions import GetTimeoutError, OutOfMemoryError, RayActorError, RayTaskError
 
 from rollick.errors import RollickError, UsageError, one_line
 
@@ -95,6 +95,8 @@ def translating() -> Iterator[None]:
         raise Lost("gave no sign of life in time") from None
     except RayActorError as error:
         raise Lost("died") from error
+    except OutOfMemoryError as error:
+        raise Lost("ran out of memory") from error
 
 
 def check_alive(actors: Sequence[Actor], timeout: float) -> None:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 
 import torch
-from ray.exceptions import RayActorError
+from ray.exceptions import OutOfMemoryError, RayActorError
 
 from rollick.cluster.actors import Actor, Lost, packed, results
 from rollick.cluster.connection import Room
@@ -87,7 +87,7 @@ class RayEngine:
 
     async def release(self) -> None:
         for ref in [actor.call("release") for actor in self._pool.ready()]:
-            with contextlib.suppress(RayActorError):  # The pool sees to that.
+            with contextlib.suppress(RayActorError, OutOfMemoryError):  # The pool sees to that.
                 await ref
 
     def deliver(self, parcel: Parcel) -> dict[str, int]:

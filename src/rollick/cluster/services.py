@@ -82,8 +82,7 @@ def remote_scorer(
     room: Room, own: Scorer, warn: Callable[[str], None], stack: contextlib.ExitStack
 ) -> RayScorer:
     config = room.config
-    with_env = config.env is not None or config.agent is not None
-    factory = packed("The reward", RewardWorker, config.reward, with_env)
+    factory = packed("The reward", RewardWorker, config.reward, config.rewards_itself)
     return RayScorer(own, _pool("Reward", config.resources.reward_workers, factory, room, warn, stack))
 
 

@@ -58,11 +58,15 @@ def _inspect(plan: Plan, entry: Entry, config: Config) -> dict[str, Any]:
     """Makes a run's checks that need no weights, and gives what its run.json would hold."""
     out = plan.run_folder(entry, plan.seeds[0])
     with contextlib.ExitStack() as stack, named(entry.label):
-        for name, stage in stages.plan(config, out)[0].items():
-            with stages.named(name):
-                launch.check_run(
-                    stage.model_copy(update={"model": config.model}), out, stack, Progress.silent()
-                )
+        if config.eval_data is not None and not (config.eval.before and config.eval.after):
+            raise UsageError("A comparison needs the scores at both ends. Unset eval.before and eval.after.")
+        earlier, last = stages.plan(config, out)
+        if stages.waits(last, out):
+            raise UsageError(
+                "A comparison cannot take data or roles from `stage:NAME`. Make those stages as a run of "
+                "their own, and name their folders."
+            )
+        launch.check_stages(earlier, config, out)
         return launch.describe_run(launch.check_run(config, out, stack, Progress.silent())[1])
 
 

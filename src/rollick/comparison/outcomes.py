@@ -22,7 +22,9 @@ class Outcome:
 
     def curve(self, name: str | None, measure: str) -> Points:
         """Scores against the episodes sampled until then."""
-        sampled = [0, *itertools.accumulate(record["episodes"] for record in self.metrics)]
+        counts = {record["step"]: record["episodes"] for record in self.metrics}
+        last = max((each["step"] for each in (*self.metrics, *self.evals)), default=0)
+        sampled = list(itertools.accumulate(counts.get(step, 0) for step in range(last + 1)))
         records = self.metrics if name is None else [each for each in self.evals if each["set"] == name]
         return [(sampled[each["step"]], each[measure]) for each in records if each.get(measure) is not None]
 

@@ -4,13 +4,13 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rollick import settings
-from rollick.errors import UsageError
+from rollick.errors import UsageError, prefixed
 from rollick.layers import Layer, is_table, merge
 from rollick.methods.assemble import load_method
 from rollick.runs import files, manifest
@@ -64,12 +64,8 @@ class Plan:
         files.write_lines(self.folder / FILE, [record])
 
 
-@contextlib.contextmanager
-def named(label: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"For the method '{label}': {error}") from error
+def named(label: str) -> contextlib.AbstractContextManager[None]:
+    return prefixed(f"For the method '{label}'")
 
 
 def make_plan(
@@ -109,6 +105,7 @@ def make_plan(
 
 
 def _stored(folder: Path, resume: bool) -> Plan:
+    settings.check_reachable(str(folder))
     if not (folder / FILE).exists():
         if folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*")):
             raise UsageError(f"{folder} is not an empty folder or a comparison. Choose another `out`.")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rollick.comparison.curves import Spread, band
 from rollick.comparison.results import Outcomes, measures
-from rollick.progress import printable
+from rollick.errors import printable
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 DASHES = ("none", "8 4", "12 3 2 3")

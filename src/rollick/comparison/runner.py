@@ -1,20 +1,15 @@
 """Trains a comparison's runs seed by seed, and writes its results after each."""
 
-import contextlib
 import gc
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
-
-import filelock
 
 from rollick import launch
 from rollick.comparison.budget import settle
 from rollick.comparison.plan import Plan
 from rollick.comparison.report import Comparison, write_report
-from rollick.errors import RollickError, UsageError, one_line
+from rollick.errors import RollickError, one_line
 from rollick.progress import Progress
-from rollick.runs.writer import LOCK
+from rollick.runs.writer import locked
 
 
 def run_comparison(plan: Plan) -> Comparison:
@@ -22,7 +17,7 @@ def run_comparison(plan: Plan) -> Comparison:
     progress = Progress(budget.configs[plan.entries[0].label].quiet, plan.folder)
     runs = [(entry, seed) for seed in plan.seeds for entry in plan.entries]
     failed: list[dict[str, Any]] = []
-    with _claim(plan.folder):
+    with locked(plan.folder, "comparison"):
         plan.save()
         comparison = write_report(plan, budget, failed)
         for note in budget.notes:
@@ -44,19 +39,3 @@ def run_comparison(plan: Plan) -> Comparison:
             gc.collect()  # So that two runs' weights are never in memory at once.
             comparison = write_report(plan, budget, failed)
     return comparison
-
-
-@contextlib.contextmanager
-def _claim(folder: Path) -> Iterator[None]:
-    lock = filelock.FileLock(folder / LOCK)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise UsageError(f"Another comparison is using {folder}. Wait for it to end.") from None
-    except OSError as error:
-        raise UsageError(f"Cannot write to {folder}: {error.strerror}. Choose another `out`.") from error
-    try:
-        yield
-    finally:
-        lock.release()

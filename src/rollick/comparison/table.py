@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rollick.progress import printable
+from rollick.errors import printable
 
 _USED = {
     "steps": ("Steps", ",.1f"),

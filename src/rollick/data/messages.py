@@ -6,7 +6,7 @@ from typing import Any
 
 from rollick.data.rows import as_text, embedded_json, is_nested
 from rollick.errors import UsageError, suggest
-from rollick.records import Message
+from rollick.records import Message, Task
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
 SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
@@ -33,6 +33,10 @@ def as_messages(value: Any, column: object) -> list[Message] | None:
 def text_of(message: Message) -> str:
     content = message.get("content") or ""
     return content if isinstance(content, str) else "".join(as_text(part.get("text")) for part in content)
+
+
+def last_question(task: Task) -> str:
+    return next((text_of(each) for each in reversed(task.prompt) if each["role"] == "user"), "")
 
 
 def _checked(value: Any, what: str) -> Message:

@@ -6,6 +6,9 @@ from typing import Protocol
 
 from rollick.records import Turn
 
+NO_PROMPT = "A prompt has no tokens, so the model has nothing to go on from."
+NOT_FINITE = "The model's logits are not finite. Try a run with a lower lr, or in fp32."
+
 
 @dataclass(frozen=True, slots=True)
 class Until:

@@ -8,13 +8,12 @@ from typing import Generic, Protocol, TypeVar
 
 from torch import Tensor
 
-from rollick.engines import Sampling
+from rollick.engines import NO_PROMPT, Sampling
 from rollick.errors import RollickError
 from rollick.models.base import LanguageModel
 from rollick.records import Turn
 
 MAX_ROWS = 256
-NOT_FINITE = "The model's logits are not finite. Try a run with a lower lr, or in fp32."
 
 
 class Job(Protocol):
@@ -43,7 +42,7 @@ class BatchingEngine(Generic[J]):
 
     async def generate(self, prompt_ids: list[int], sampling: Sampling, seed: tuple[int, ...]) -> Turn:
         if not prompt_ids:
-            raise RollickError("A prompt has no tokens, so the model has nothing to go on from.")
+            raise RollickError(NO_PROMPT)
         result = asyncio.get_running_loop().create_future()
         self._waiting.append(self._job(prompt_ids, sampling, seed, result))
         if self._pump is None or self._pump.done():

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from rollick.config import Diffusion
-from rollick.engines import Sampling
-from rollick.engines.batching import MAX_ROWS, NOT_FINITE, BatchingEngine
+from rollick.engines import NOT_FINITE, Sampling
+from rollick.engines.batching import MAX_ROWS, BatchingEngine
 from rollick.engines.sampler import distribution, draw, tempered, uniforms
 from rollick.engines.stops import through_first, wrote_stop_text
 from rollick.errors import RollickError

@@ -13,12 +13,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rollick.engines import Sampling
-from rollick.engines.batching import MAX_ROWS, NOT_FINITE, BatchingEngine
+from rollick.engines import NOT_FINITE, Sampling
+from rollick.engines.batching import MAX_ROWS, BatchingEngine
 from rollick.engines.decoders import Decoder, PlainDecoder, Row, SharingDecoder
 from rollick.engines.linear import pack_linear_layers
 from rollick.engines.sampler import sample, sample_whole, uniforms
-from rollick.engines.stops import through_first, wrote_stop_text
+from rollick.engines.stops import ending, through_first
 from rollick.errors import RollickError
 from rollick.hardware import upload
 from rollick.models.causal import CausalLM
@@ -135,9 +135,8 @@ class LocalEngine(BatchingEngine[_Job]):
         if kept is not None:
             turn.kept = turn.kept or []
             turn.kept.append(kept)
-        stopped = token in self._chat.stop_ids or wrote_stop_text(self._chat, turn.output_ids, job.sampling)
-        if (stopped or len(turn.output_ids) == job.sampling.max_new_tokens) and not job.result.done():
+        if (finish := ending(self._chat, turn.output_ids, job.sampling)) and not job.result.done():
             turn.temperatures = job.sampling.temperatures[: len(turn.output_ids)]
-            turn.finish = "stop" if stopped else "length"
+            turn.finish = finish
             turn.text = through_first(self._chat.decode(turn.output_ids), job.sampling)
             job.result.set_result(turn)

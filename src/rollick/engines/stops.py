@@ -1,9 +1,17 @@
-"""Where a reply ends by its text."""
+"""Where a reply ends."""
 
 from collections.abc import Sequence
 
 from rollick.engines import Sampling
 from rollick.models.chat import Chat
+from rollick.records import Finish
+
+
+def ending(chat: Chat, ids: Sequence[int], sampling: Sampling) -> Finish | None:
+    """Why a reply that is written from left to right ends with its last id, if it does."""
+    if ids[-1] in chat.stop_ids or wrote_stop_text(chat, ids, sampling):
+        return "stop"
+    return "length" if len(ids) == sampling.max_new_tokens else None
 
 
 def wrote_stop_text(chat: Chat, ids: Sequence[int], sampling: Sampling) -> bool:

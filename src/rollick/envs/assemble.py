@@ -39,17 +39,17 @@ def load_env(spec: Any, tasks: Iterable[Task], stack: contextlib.ExitStack) -> C
         return factory
     if not hasattr(found, "reset"):
         raise UsageError(f"{what} needs a method reset(task, seed), and step(action) or `tools`.")
-    if _takes_a_row(found):
-        if hasattr(found, "action_space"):
-            raise UsageError(
-                f"{what} is Gymnasium's. Register it, and use the environment 'gymnasium' with its id."
-            )
-        return functools.partial(adapters.TrlEnv, factory)
-    return factory
+    if hasattr(found, "action_space") and "task" not in inspect.signature(found.reset).parameters:
+        raise UsageError(
+            f"{what} is Gymnasium's. Register it, and use the environment 'gymnasium' with its id."
+        )
+    return functools.partial(adapters.TrlEnv, factory) if _takes_a_row(found) else factory
 
 
 def _takes_a_row(kind: Any) -> bool:
     """TRL's `reset` takes a row's columns, where rollick's takes a `task` and a `seed`."""
     parameters = inspect.signature(kind.reset).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return "task" not in parameters or (takes_any and "seed" not in parameters)
+    if "task" not in parameters:
+        return bool(parameters.keys() - {"self", "seed"})
+    return takes_any and "seed" not in parameters

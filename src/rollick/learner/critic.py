@@ -1,4 +1,4 @@
-"""A policy and its critic, as one host."""
+"""A policy's host, joined with its critic's where the method has one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path

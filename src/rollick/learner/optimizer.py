@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rollick.config import Config
 from rollick.errors import RollickError, UsageError
 from rollick.kernels.products import MASTER
+from rollick.models.source import renamed
 
 
 class Optimizer:
@@ -81,11 +82,12 @@ class Optimizer:
 
     @torch.no_grad()
     def load(self, weights: Mapping[str, Tensor], moments: Iterable[tuple[str, Tensor]]) -> None:
-        for name, master in self._masters.items():
-            master.copy_(self._own_part(weights[name]))
+        for name, own in self._masters.items():
+            own.copy_(self._own_part(weights[name]))
         for path, value in moments:
             name, _, key = path.rpartition("/")
-            master = self._masters[name]
+            if (master := self._masters.get(name)) is None:
+                raise UsageError(renamed(name))
             self._adam.state[master][key] = self._own_part(value).to(master.device, copy=True)
         self._publish()
 

@@ -70,11 +70,14 @@ def with_gradient(items: Sequence[Item], losses: Sequence[Loss]) -> list[Item]:
 
 def trained_tokens(groups: Sequence[Group], losses: Sequence[Loss]) -> dict[int, list[bool]]:
     """By the `id` of a turn, whether each of its output tokens is in a loss term that it adds to."""
-    found = {}
+    found: dict[int, list[bool]] = {}
     for item in weigh(groups, losses, 1):
         turns = item.episode.turns
         ends = np.cumsum([len(turn.output_ids) for turn in turns])
-        found |= {id(turn): own.tolist() for turn, own in zip(turns, np.split(_adds(item, losses), ends), strict=False)}
+        found |= {
+            id(turn): own.tolist()
+            for turn, own in zip(turns, np.split(_adds(item, losses), ends), strict=False)
+        }
     return found
 
 

@@ -1,29 +1,42 @@
 """The published methods, and the parts to build others from."""
 
-from rollick.context import Context
+from rollick.engines import Sampling
 from rollick.methods.advantages import Centered, GroupAdvantage, LeaveOneOut, Standardized
-from rollick.methods.allocation import Annealed, DeeperWhereHard, Knapsack, OptimalValue, PredictedDifficulty
+from rollick.methods.allocation import (
+    AnnealedTemperature,
+    DeeperWhereHard,
+    Knapsack,
+    OptimalValue,
+    PredictedDifficulty,
+)
 from rollick.methods.base import Critic, Loss, Method, Source, Tokens
 from rollick.methods.contrasts import (
     BatchScaled,
     BatchWhitened,
-    Clamped,
+    ClampedAdvantage,
+    ComparedHalves,
     EntropyWhereEqual,
-    Halves,
     LengthAdvantage,
     PerReward,
 )
-from rollick.methods.corrections import Decoupled, GeometricMask, IcePop, NegativeMask, ProductMask, Truncated
+from rollick.methods.corrections import (
+    DecoupledCorrection,
+    GeometricMask,
+    IcePop,
+    NegativeMask,
+    ProductMask,
+    TruncatedCorrection,
+)
 from rollick.methods.dialogues import (
     GrowingLimit,
     LastTurnOnly,
     PlannerAndExecutors,
     PlannerReward,
-    Summaries,
+    SummaryMemory,
     VoidTurns,
 )
 from rollick.methods.experts import (
-    Calibration,
+    CalibrationLoss,
     ExpertBaseline,
     ExploringExpert,
     MixedGroups,
@@ -39,9 +52,9 @@ from rollick.methods.losses import (
     OldPolicyKL,
     ReferenceKL,
     Reinforce,
-    Unclipped,
+    UnclippedPolicy,
 )
-from rollick.methods.masking import Coupled, Masking, Noised, OneStep, Trace
+from rollick.methods.masking import CoupledMasking, Masking, NoisedMasking, OneStepMasking, TraceMasking
 from rollick.methods.papers.agents import (
     arpo,
     gigpo,
@@ -90,7 +103,7 @@ from rollick.methods.papers.objectives import (
     ulorl,
 )
 from rollick.methods.papers.screens import coda, ui_s1, vl_dac
-from rollick.methods.preferences import Pairs, ScoredPairs
+from rollick.methods.preferences import PreferencePairs, ScoredPairs
 from rollick.methods.ratios import (
     ClippedWeight,
     HazardModulated,
@@ -102,50 +115,52 @@ from rollick.methods.ratios import (
 )
 from rollick.methods.regression import (
     AdvantageRegression,
-    Classification,
+    ClassificationLoss,
     ClippedValue,
-    Contrastive,
-    Discriminative,
-    Preference,
+    ContrastiveLoss,
+    DiscriminativeLoss,
+    PreferenceLoss,
     TrustPenalty,
     UniformValue,
 )
 from rollick.methods.replay import SelectiveReplay, SuccessReplay
 from rollick.methods.returns import Returns
-from rollick.methods.samplers import Demonstrations, DynamicSampling, ResampleOnCorrect, Uniform
+from rollick.methods.samplers import Demonstrations, DynamicSampling, ResampleOnCorrect, UniformSampling
 from rollick.methods.selection import EntropyScaled, HighCovariance, HighEntropy
 from rollick.methods.shaping import AccuracyBand, MaskStatus, OverlongPenalty, ZeroIfCutOff
 from rollick.methods.stepwise import MatchedRuns, StepValues
 from rollick.methods.teachers import TeacherKL, TeacherScores
 from rollick.methods.turns import AnchorStates, InformationGain, SharedSteps
 from rollick.methods.voting import MajorityVote
+from rollick.rollouts.conversation import Conversation
 from rollick.rollouts.dialogue import Dialogue
-from rollick.rollouts.patching import Patched
+from rollick.rollouts.patching import PatchedReplay
 
 __all__ = [
     "AccuracyBand",
     "AdaptiveHints",
     "AdvantageRegression",
     "AnchorStates",
-    "Annealed",
+    "AnnealedTemperature",
     "BatchScaled",
     "BatchWhitened",
-    "Calibration",
+    "CalibrationLoss",
     "Centered",
-    "Clamped",
-    "Classification",
+    "ClampedAdvantage",
+    "ClassificationLoss",
     "ClippedPolicy",
     "ClippedValue",
     "ClippedWeight",
-    "Context",
-    "Contrastive",
-    "Coupled",
+    "ComparedHalves",
+    "ContrastiveLoss",
+    "Conversation",
+    "CoupledMasking",
     "Critic",
-    "Decoupled",
+    "DecoupledCorrection",
     "DeeperWhereHard",
     "Demonstrations",
     "Dialogue",
-    "Discriminative",
+    "DiscriminativeLoss",
     "DynamicSampling",
     "EntropyBonus",
     "EntropyScaled",
@@ -156,7 +171,6 @@ __all__ = [
     "GeometricMask",
     "GroupAdvantage",
     "GrowingLimit",
-    "Halves",
     "HazardModulated",
     "HighCovariance",
     "HighEntropy",
@@ -179,24 +193,25 @@ __all__ = [
     "MixedClip",
     "MixedGroups",
     "NegativeMask",
-    "Noised",
+    "NoisedMasking",
     "OldPolicyKL",
-    "OneStep",
+    "OneStepMasking",
     "OptimalValue",
     "OverlongPenalty",
-    "Pairs",
-    "Patched",
+    "PatchedReplay",
     "PerReward",
     "PlannerAndExecutors",
     "PlannerReward",
     "PredictedDifficulty",
-    "Preference",
+    "PreferenceLoss",
+    "PreferencePairs",
     "ProductMask",
     "ReferenceKL",
     "Reinforce",
     "ResampleOnCorrect",
     "Returns",
     "ReverseCurriculum",
+    "Sampling",
     "ScoredPairs",
     "SelectiveReplay",
     "SequenceClip",
@@ -206,15 +221,15 @@ __all__ = [
     "Standardized",
     "StepValues",
     "SuccessReplay",
-    "Summaries",
+    "SummaryMemory",
     "TeacherKL",
     "TeacherScores",
     "Tokens",
-    "Trace",
-    "Truncated",
+    "TraceMasking",
+    "TruncatedCorrection",
     "TrustPenalty",
-    "Unclipped",
-    "Uniform",
+    "UnclippedPolicy",
+    "UniformSampling",
     "UniformValue",
     "UnlessMastered",
     "VoidTurns",

@@ -125,6 +125,7 @@ class OptimalValue(_ByTask):
     samples: int = 8
     beta: float = 0.5
     origin = "sampled"
+    sets_advantages = True
 
     async def __call__(self, source: Source, context: Context) -> list[Group]:
         if not self._known:
@@ -149,7 +150,7 @@ class OptimalValue(_ByTask):
 
 
 @dataclass(frozen=True)
-class Annealed:
+class AnnealedTemperature:
     """EAD's: after the first tokens the temperature starts high and falls, more slowly in later steps."""
 
     start: float = 1.2

@@ -11,9 +11,9 @@ from rollick.context import Context
 from rollick.errors import UsageError
 from rollick.methods.base import Aggregation, Loss, Method
 from rollick.methods.catalogue import METHODS
-from rollick.methods.corrections import CORRECTIONS, Truncated
+from rollick.methods.corrections import CORRECTIONS, TruncatedCorrection
 from rollick.methods.losses import ReferenceKL
-from rollick.methods.masking import Noised
+from rollick.methods.masking import NoisedMasking
 
 
 def load_method(spec: Any) -> Method:
@@ -35,7 +35,7 @@ def load_method(spec: Any) -> Method:
 
 def with_kl(method: Method, coef: float, corrected: bool = True) -> Method:
     """Adds the KL term, over the same tokens and with the same weights as the method's first loss."""
-    if not coef or not method.losses:
+    if not coef or not method.trains:
         return method
     if method.assessment:
         raise UsageError("A reward model has no log-probs for a KL term. Set kl_coef to 0.")
@@ -58,7 +58,7 @@ def with_correction(method: Method, spec: Any, lags: bool) -> Method:
     elif settings:
         raise UsageError(f"Name the correction that '{next(iter(settings))}' is for, such as truncated.")
     if name == "auto":
-        found = method.correction or (Truncated() if lags and corrects else None)
+        found = method.correction or (TruncatedCorrection() if lags and corrects else None)
     elif found is not None and not (callable(found) and corrects):
         raise UsageError(
             f"A correction weights the loss terms that use advantages, and {method.name} has none."
@@ -70,7 +70,7 @@ def with_correction(method: Method, spec: Any, lags: bool) -> Method:
 
 def for_diffusion(method: Method) -> Method:
     """Imitation gets the usual noising. Any other method must say how it estimates log-probs."""
-    if not method.losses:
+    if not method.trains:
         return method
     if method.masking is None and method.samples:
         raise UsageError(
@@ -82,21 +82,22 @@ def for_diffusion(method: Method) -> Method:
             "An importance correction needs the probability that a reply was sampled with, which a diffusion "
             "model does not give. Set max_lag to 0, or correction to none to go without."
         )
-    return dataclasses.replace(method, masking=method.masking or Noised())
+    return dataclasses.replace(method, masking=method.masking or NoisedMasking())
 
 
 def check_method(method: Method, context: Context) -> None:
     """Refuses a combination that cannot work."""
+    has_advantages = method.advantage is not None or getattr(method.sampler, "sets_advantages", False)
     for loss in method.losses:
         what = f"{type(loss).__name__} in the method {method.name}"
-        if (loss.needs_advantage or loss.reads_advantage) and method.advantage is None:
+        if (loss.needs_advantage or loss.reads_advantage) and not has_advantages:
             raise UsageError(f"{what} needs advantages, and the method has no `advantage` part.")
         if loss.aggregation not in (known := typing.get_args(Aggregation)):
             raise UsageError(f"{what} has the aggregation {loss.aggregation!r}. Use {', '.join(known)}.")
         if loss.needs_vocabulary and (context.top_p < 1 or context.diffusion):
             raise UsageError(f"{what} needs every id's exact log-prob, so a causal model and top_p = 1.")
     origin = None if method.shaping else getattr(method.sampler, "origin", None)
-    if origin and method.losses and not any(origin in loss.origins for loss in method.losses):
+    if origin and method.trains and not any(origin in loss.origins for loss in method.losses):
         raise UsageError(f"The sampler of {method.name} gives {origin} tokens, which no loss of it trains.")
     for part in method.parts:
         if hasattr(part, "check"):

@@ -204,11 +204,11 @@ class Method:
     critic: Critic | None = None
     assessment: Callable[[Sequence[Task], Context], list[Group]] | None = None
     """Makes the model a reward model, with one output and no sampling. This scores it on held-out tasks."""
-    family: str = "custom"
-    paper: str = ""
-    basis: str = ""
+    family: str = field(default="custom", repr=False)
+    paper: str = field(default="", repr=False)
+    basis: str = field(default="", repr=False)
     """What the implementation was checked against: authors' code, paper or secondary source."""
-    ours: str = ""
+    ours: str = field(default="", repr=False)
     """Any default or detail that is not the paper's."""
     needs: Sequence[str] = ("reward",)
     """What the user must supply: a `reward`, a `solution` column."""
@@ -232,8 +232,13 @@ class Method:
         return own
 
     @property
+    def trains(self) -> bool:
+        """Otherwise it only collects episodes."""
+        return bool(self.losses)
+
+    @property
     def samples(self) -> bool:
-        return not self.losses or any("sampled" in loss.origins for loss in self.losses)
+        return not self.trains or any("sampled" in loss.origins for loss in self.losses)
 
     @property
     def objective(self) -> Objective:

@@ -60,7 +60,7 @@ class PerReward(Standardized):
 
 
 @dataclass(frozen=True)
-class Halves(tokenwise.Scoring):
+class ComparedHalves(tokenwise.Scoring):
     """CANON's: splits a group by entropy or length, and compares with the other half and with one's own."""
 
     by: Literal["entropy", "length"] = "entropy"
@@ -135,7 +135,7 @@ class LengthAdvantage:
 
 
 @dataclass(frozen=True)
-class Clamped:
+class ClampedAdvantage:
     """Limits advantages to ±`limit`."""
 
     limit: float = 5.0

@@ -17,7 +17,7 @@ Cap = Annotated[float, Field(ge=1)]
 
 
 @dataclass(frozen=True)
-class Truncated:
+class TruncatedCorrection:
     """Truncated importance sampling: min(w, cap), with each token's own w or its episode's product."""
 
     cap: Cap = 2.0
@@ -45,7 +45,7 @@ class IcePop:
 
 
 @dataclass(frozen=True)
-class Decoupled:
+class DecoupledCorrection:
     """AReaL's: w, and 0 past `high`. A clipped loss then keeps near the old weights, not the sampler's."""
 
     high: Cap = 5.0
@@ -94,8 +94,8 @@ def _unless(tokens: Tokens, masked: "Tensor", factor: "Tensor") -> "Tensor":
 
 
 CORRECTIONS = {
-    "truncated": Truncated,
-    "decoupled": Decoupled,
+    "truncated": TruncatedCorrection,
+    "decoupled": DecoupledCorrection,
     "icepop": IcePop,
     "product-mask": ProductMask,
     "geometric-mask": GeometricMask,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rollick.context import Context
-from rollick.errors import Broken
+from rollick.errors import Broken, UsageError
 from rollick.records import Episode, Group, Status, Task, Turn
 from rollick.rewards.text import contains_answer
 from rollick.rollouts.conversation import Conversation, Limit
@@ -52,7 +52,7 @@ class LastTurnOnly:
 
 
 @dataclass(frozen=True)
-class Summaries:
+class SummaryMemory:
     """SUPO's: past `threshold` tokens, a summary by the model replaces the history. It is trained too."""
 
     threshold: int = 4096
@@ -133,6 +133,8 @@ class PlannerReward:
         for episode in (each for group in groups for each in group.episodes):
             if episode.reward is not None:
                 own = episode.metrics
+                if "planner_format" not in own:
+                    raise UsageError("PlannerReward scores the episodes of the rollout PlannerAndExecutors.")
                 bonus = own["planner_format"] + own["executor_format"] + 0.5 * own["refined"]
                 episode.reward = 6 * episode.reward - 3 + bonus
 

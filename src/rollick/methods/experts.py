@@ -113,7 +113,7 @@ class ExpertBaseline:
 
 
 @dataclass(frozen=True)
-class Calibration(Loss):
+class CalibrationLoss(Loss):
     """CalibRL's: moves successes above the expert's log-prob and failures below, then slows to `alpha`."""
 
     coef: float = 0.1

@@ -11,10 +11,10 @@ from typing import Any
 
 from rollick import components
 from rollick.context import Context
+from rollick.data.messages import last_question
 from rollick.errors import RollickError, UsageError, one_line
 from rollick.methods.base import Sampler, Source
 from rollick.records import Episode, Group
-from rollick.rewards.calling import last_question
 from rollick.rewards.judge import Judge
 from rollick.threads import Worker
 

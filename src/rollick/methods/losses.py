@@ -62,7 +62,7 @@ class Reinforce(Loss):
 
 
 @dataclass(frozen=True)
-class Unclipped(Loss):
+class UnclippedPolicy(Loss):
     """The advantage times the ratio to the old policy."""
 
     aggregation: Aggregation = "token"

@@ -52,7 +52,7 @@ def _width(turn: Turn) -> int:
 
 
 @dataclass(frozen=True)
-class Noised(Masking):
+class NoisedMasking(Masking):
     """The usual training bound: masks at a rate t, and weights by 1/t (Sahoo et al. 2024)."""
 
     least: float = 0.001
@@ -63,7 +63,7 @@ class Noised(Masking):
 
 
 @dataclass(frozen=True)
-class Coupled(Masking):
+class CoupledMasking(Masking):
     """DiffuCoder's: the mean of a fully masked pass, and of the one of two complements that masks a token."""
 
     low: float = 0.2
@@ -84,7 +84,7 @@ class Coupled(Masking):
 
 
 @dataclass(frozen=True)
-class OneStep(Masking):
+class OneStepMasking(Masking):
     """d1's: one pass with the whole reply masked, and each prompt token with probability `prompt_rate`."""
 
     prompt_rate: float = 0.15
@@ -96,7 +96,7 @@ class OneStep(Masking):
 
 
 @dataclass(frozen=True)
-class Trace(Masking):
+class TraceMasking(Masking):
     """TraceRL's: a pass for every `merge` denoising steps, which sees what the sampler saw before them."""
 
     merge: int = 8
@@ -105,7 +105,7 @@ class Trace(Masking):
     def views(self, turn: Turn, own: Generator, shared: Generator) -> list[View]:
         if not turn.revealed:
             raise UsageError(
-                "Trace follows the order of unmasking, which a reply that was not sampled lacks."
+                "TraceMasking follows the order of unmasking, which a reply that was not sampled lacks."
             )
         steps = (np.unique(turn.revealed, return_inverse=True)[1] // self.merge).tolist()
         length = len(turn.output_ids)

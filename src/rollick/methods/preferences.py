@@ -41,7 +41,7 @@ def _label(group: Group) -> None:
 
 
 @dataclass(frozen=True)
-class Pairs:
+class PreferencePairs:
     """The next `prompts_per_step` tasks, each with its chosen and its rejected reply in place of rollouts."""
 
     origin = "expert"
@@ -67,7 +67,7 @@ class Pairs:
 
 
 @dataclass(frozen=True)
-class ScoredPairs(Pairs):
+class ScoredPairs(PreferencePairs):
     """For a reward model: each reply is one token, whose value is read after the whole conversation."""
 
     async def __call__(self, source: Source, context: Context) -> list[Group]:

@@ -25,7 +25,7 @@ class _OfReplies(Loss):
 
 
 @dataclass(frozen=True)
-class Classification(_OfReplies):
+class ClassificationLoss(_OfReplies):
     """PACS's: cross-entropy of correctness, with a reply's log-ratio less the others' mean as the logit."""
 
     beta: float = 1.0
@@ -61,14 +61,14 @@ class AdvantageRegression(_OfReplies):
 
     beta: float = 0.001
     aggregation = "sequence"
-    needs_reference = True
+    needs_reference = reads_advantage = True
 
     def __call__(self, tokens: Tokens) -> "Tensor":
         return (self.beta * tokens.episode_sum(tokens.logprob - tokens.reference) - tokens.advantage) ** 2
 
 
 @dataclass(frozen=True)
-class Contrastive(_OfReplies):
+class ContrastiveLoss(_OfReplies):
     """CoPG's: the squared differences, within a group, of the reward less `beta` times the log-ratio."""
 
     beta: float = 0.06
@@ -84,7 +84,7 @@ class Contrastive(_OfReplies):
 
 
 @dataclass(frozen=True)
-class Discriminative(_OfReplies):
+class DiscriminativeLoss(_OfReplies):
     """DRPO's: raises correct replies, the short ones most, against a soft maximum of the wrong ones."""
 
     lam: float = 0.1
@@ -120,7 +120,7 @@ class TrustPenalty(Loss):
 
 
 @dataclass(frozen=True)
-class Preference(_OfReplies):
+class PreferenceLoss(_OfReplies):
     """The Bradley-Terry loss on a pair's scores, or with `beta`, DPO's on their log-ratios to the start."""
 
     beta: float | None = None

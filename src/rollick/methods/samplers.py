@@ -10,7 +10,7 @@ from rollick.records import Episode, Group
 
 
 @dataclass(frozen=True)
-class Uniform:
+class UniformSampling:
     """The next `prompts_per_step` tasks, with `group_size` rollouts each."""
 
     origin = "sampled"

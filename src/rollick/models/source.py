@@ -49,6 +49,10 @@ class ModelSource:
                     "A critic or reward model is loaded with a new head, so give a name or folder."
                 )
             self.model = cast(Any, config.model)
+            if not hasattr(self.model, "get_output_embeddings"):
+                raise UsageError(
+                    f"`model` is a {type(self.model).__name__}. Give the transformers model itself."
+                )
             self.base = self.model.config.name_or_path
             settings, generation = self.model.config, getattr(self.model, "generation_config", None)
             if self.model.get_output_embeddings() is None:
@@ -143,14 +147,17 @@ class ModelSource:
         return bool(self.adapter or self._config.lora_rank or self._has_adapter)
 
     def fingerprint(self, trainable: bool) -> str:
-        """Tells one model's weights from another's, by a sample of each tensor."""
-        digest = hashlib.sha256()
-        for name, weight in self.module.named_parameters():
-            digest.update(f"{name}{tuple(weight.shape)}".encode())
-            if trainable or not weight.requires_grad:
+        """Tells one model's weights from another's, by a sample of each tensor.
+
+        Names, their order and a new adapter's first values are left out, since libraries change those.
+        """
+        digests = []
+        for weight in self.module.parameters():
+            digests.append(hashlib.sha256(str(tuple(weight.shape)).encode()))
+            if not weight.requires_grad or (trainable and not self._config.lora_rank):
                 sample = weight.detach().flatten()[:: 1 + weight.numel() // 256]
-                digest.update(sample.bfloat16().float().cpu().numpy().tobytes())
-        return digest.hexdigest()
+                digests[-1].update(sample.bfloat16().float().cpu().numpy().tobytes())
+        return hashlib.sha256(b"".join(sorted(each.digest() for each in digests))).hexdigest()
 
     def save(self, folder: Path) -> None:
         """Writes the model, or only its adapter, as transformers or PEFT loads it."""
@@ -166,7 +173,9 @@ class ModelSource:
         if self._has_adapter:
             from peft import set_peft_model_state_dict
 
-            set_peft_model_state_dict(self.model, load_file(folder / "adapter_model.safetensors"))
+            report = set_peft_model_state_dict(self.model, load_file(folder / "adapter_model.safetensors"))
+            for name in report.unexpected_keys:
+                raise UsageError(renamed(name))
         else:
             with _quietly():
                 kind, options = type(self.model), {"dtype": torch.float32, "use_safetensors": True}
@@ -264,6 +273,13 @@ class ModelSource:
             self.model = get_peft_model(self.model, lora)
 
 
+def renamed(name: str) -> str:
+    return (
+        f"The checkpoint has {name}, which the model lacks. Resume with the versions of transformers and "
+        "PEFT that its run.json names."
+    )
+
+
 def locate(name: Any) -> tuple[str, str | None]:
     """The base model's name, and the adapter's if `name` is one. A run or checkpoint means its model."""
     if not isinstance(name, str):
@@ -282,7 +298,12 @@ def locate(name: Any) -> tuple[str, str | None]:
     adapter = transformers.utils.find_adapter_config_file(name)
     if adapter is None:
         return name, None
-    return json.loads(Path(adapter).read_text(encoding="utf-8"))["base_model_name_or_path"], name
+    base = json.loads(Path(adapter).read_text(encoding="utf-8"))["base_model_name_or_path"]
+    if Path(base).is_absolute() and not Path(base).is_dir():
+        raise UsageError(
+            f"The adapter's base model {base} is gone. If it has moved, correct it in {adapter}."
+        )
+    return base, name
 
 
 def context_length(settings: Any) -> int | None:
@@ -295,6 +316,10 @@ def context_length(settings: Any) -> int | None:
 
 def check_tokenizer(tokenizer: Any, size: int | None) -> None:
     """transformers makes up an empty tokenizer for a folder that has none."""
+    if not hasattr(tokenizer, "all_special_ids"):
+        raise UsageError(
+            f"`tokenizer` is a {type(tokenizer).__name__}. Give a name, a folder or a transformers tokenizer."
+        )
     ordinary = set(tokenizer.get_vocab().values()) - set(tokenizer.all_special_ids)
     ordinary -= set(tokenizer.added_tokens_decoder)
     if len(ordinary) < 2:

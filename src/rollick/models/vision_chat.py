@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -88,7 +89,10 @@ class VisionChat(Chat):
         return self.tokenize(reply if reply[:1].isspace() else self._lead + reply)
 
     def fingerprint(self) -> str:
-        settings = self._processor.image_processor.to_json_string()
+        stored = json.loads(self._processor.image_processor.to_json_string())
+        # Not all of them, since transformers adds more.
+        names = ("size", "max_image_size", "crop_size", "image_mean", "image_std", "do_image_splitting")
+        settings = json.dumps([stored.get(name) for name in names], sort_keys=True)
         return hashlib.sha256((super().fingerprint() + settings).encode()).hexdigest()
 
     def save(self, folder: Path) -> None:

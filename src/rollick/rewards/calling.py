@@ -9,16 +9,12 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
-from rollick.data.messages import text_of
+from rollick.data.messages import last_question, text_of
 from rollick.data.rows import fold
 from rollick.errors import UsageError, suggest
 from rollick.records import Episode, Message, Task
 
 Source = Callable[[Episode], Any]
-
-
-def last_question(task: Task) -> str:
-    return next((text_of(each) for each in reversed(task.prompt) if each["role"] == "user"), "")
 
 
 def _prompt(episode: Episode) -> str:

@@ -1,6 +1,7 @@
 """Scores a program by running tests on it."""
 
 import ast
+import functools
 import re
 import statistics
 import textwrap
@@ -20,6 +21,7 @@ def code_tests(
     completion: str,
     tests: Sequence[str] | str,
     timeout: float = 10,
+    *,
     prelude: str = "",
     memory_mb: int = 1024,
     unsafe_no_isolation: bool = False,
@@ -41,6 +43,7 @@ def formatted_code(
     completion: str,
     tests: Sequence[str] | str,
     timeout: float = 5,
+    *,
     prelude: str = "",
     memory_mb: int = 1024,
     unsafe_no_isolation: bool = False,
@@ -59,10 +62,10 @@ def formatted_code(
             ast.parse(found[1])
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return 0.25
-    passed = (
-        code_tests(found[1], [each], timeout, prelude, memory_mb, unsafe_no_isolation) for each in listed
+    score = functools.partial(
+        code_tests, prelude=prelude, memory_mb=memory_mb, unsafe_no_isolation=unsafe_no_isolation
     )
-    return 2 * statistics.fmean(passed) + 0.5
+    return 2 * statistics.fmean(score(found[1], [each], timeout) for each in listed) + 0.5
 
 
 def separate_tests(tests: Sequence[str] | str) -> list[str]:

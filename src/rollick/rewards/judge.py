@@ -6,12 +6,12 @@ import re
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from rollick.data.messages import last_question
 from rollick.data.rows import as_text, find_column
 from rollick.data.template import Template
 from rollick.errors import UsageError, suggest
 from rollick.keys import Count, Natural, NonNegative, Positive
 from rollick.records import Episode, Task
-from rollick.rewards.calling import last_question
 from rollick.rewards.judge_server import JudgeServer
 
 SCORE = r"(?i)\bscore[*\s]*:[*\s]*(-?\d+(?:\.\d+)?)"
@@ -47,7 +47,7 @@ class Judge:
     concurrency: Count = 16
     retries: Natural = 4
     backoff: NonNegative = 1.0
-    deadline: Positive = 120.0
+    timeout: Positive = 120.0
     device: str = "auto"
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     cache_gb: Positive = 2.0

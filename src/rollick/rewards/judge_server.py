@@ -10,11 +10,9 @@ if TYPE_CHECKING:
 
 class JudgeServer:
     def __init__(self, judge: "Judge") -> None:
-        limits = judge.concurrency, judge.retries, judge.backoff, judge.deadline
-        self._judge, self._server = (
-            judge,
-            ChatServer("judge", Access(judge.url or "", judge.key_env, *limits)),
-        )
+        limits = judge.concurrency, judge.retries, judge.backoff, judge.timeout
+        self._judge = judge
+        self._server = ChatServer("judge", Access(judge.url or "", judge.key_env, *limits))
 
     async def write(self, request: str) -> str | None:
         judge = self._judge

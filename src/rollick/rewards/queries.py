@@ -13,7 +13,12 @@ Rows = list[tuple[Any, ...]]
 
 
 def sql(
-    completion: str, answer: str | Sequence[str], database: str, timeout: float = 5, task: Task | None = None
+    completion: str,
+    answer: str | Sequence[str],
+    database: str,
+    timeout: float = 5,
+    *,
+    task: Task | None = None,
 ) -> float:
     """1 if the reply's query gives the rows of a gold query, in any order of columns, else 0.
 

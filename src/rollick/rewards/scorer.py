@@ -32,7 +32,7 @@ def env(episode: Episode) -> dict[str, Any]:
 
 
 _MODELS = {"classifier": Classifier, "judge": Judge}
-_BUILTINS = {"env": env, **{name: getattr(rewards, name) for name in rewards.__all__}, **_MODELS}
+BUILTINS = {"env": env, **{name: getattr(rewards, name) for name in rewards.__all__}, **_MODELS}
 _THREADS = {"math": pool.SIZE, "code_tests": SLOTS, "formatted_code": SLOTS, "sql": 2}
 # The built-ins that define accuracy, and how each writes an answer for a majority vote.
 _VOTES = {
@@ -66,20 +66,20 @@ class _Reward:
         if _is_pair(spec):
             spec, extra = spec[0], {"weight": spec[1]}
         name, settings = components.split(spec, "reward")
-        if isinstance(name, str) and name.replace("-", "_") in _BUILTINS:
+        if isinstance(name, str) and name.replace("-", "_") in BUILTINS:
             name = name.replace("-", "_")
-        function: Any = components.find(name, "reward", _BUILTINS)
+        function: Any = components.find(name, "reward", BUILTINS)
         if not callable(function):
             raise UsageError(
                 f"The reward {name!r} is not a function. Give a built-in's name or file.py:name."
             )
         if (
             isinstance(function, functools.partial)
-            and function.func in _BUILTINS.values()
+            and function.func in BUILTINS.values()
             and not function.args
         ):
             settings, function = function.keywords | settings, function.func
-        self.builtin = next((key for key, each in _BUILTINS.items() if each is function), None)
+        self.builtin = next((key for key, each in BUILTINS.items() if each is function), None)
         self.name = _name_of(function, name)
         self.what = f"The reward '{self.name}'"
         common = {key: settings.pop(key) for key in inspect.signature(_options).parameters if key in settings}
@@ -213,7 +213,7 @@ class Scorer:
         if with_env and all(each.builtin != "env" for each in self._rewards):
             self._rewards.append(_Reward("env"))
         if not self._rewards:
-            raise UsageError(f"No reward is set. Choose from {', '.join(_BUILTINS)}, or give file.py:name.")
+            raise UsageError(f"No reward is set. Choose from {', '.join(BUILTINS)}, or give file.py:name.")
         self.names: list[str] = []
         for reward in self._rewards:
             base, count = reward.name, 1

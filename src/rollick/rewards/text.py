@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rollick.errors import one_line
+from rollick.paths import expanded
 
 _INSIDE = r"(?:(?!</?(?:think|answer)>).)*+"
 THINK_THEN_ANSWER = rf"\A\s*+<think>{_INSIDE}</think>\s*+<answer>{_INSIDE}</answer>\s*+\Z"
@@ -103,7 +104,7 @@ def _validator(source: str) -> Any:
 
     try:
         inline = source.lstrip().startswith("{") or source in ("true", "false")
-        schema = json.loads(source if inline else Path(source).expanduser().read_bytes())
+        schema = json.loads(source if inline else expanded(source).read_bytes())
         kind = jsonschema.validators.validator_for(schema)
         kind.check_schema(schema)
     except (OSError, ValueError, TypeError, jsonschema.SchemaError) as error:

@@ -12,7 +12,7 @@ from rollick.context import Context
 from rollick.engines import Engine, Sampling
 from rollick.engines.assemble import own_engine
 from rollick.engines.batching import BatchingEngine
-from rollick.errors import UsageError
+from rollick.errors import UsageError, prefixed
 from rollick.hardware import Hardware
 from rollick.learner.critic import WithCritic, make_host
 from rollick.learner.host import Host, WholeHost
@@ -46,10 +46,8 @@ class Cast:
         if self._roles and config.rollout is None and method.rollout is None:
             raise UsageError("`roles` need a `rollout` in which they speak.")
         for name, role in self._roles.items():
-            try:
+            with prefixed(f"In the role '{name}'"):
                 self._prepare(name, role, tasks, stack)
-            except UsageError as error:
-                raise UsageError(f"In the role '{name}': {error}") from error
 
     def check_training(self, method: Method) -> None:
         resources = self._config.resources

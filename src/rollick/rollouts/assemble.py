@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from rollick.config import Config
 from rollick.envs.assemble import load_env
 from rollick.errors import UsageError
-from rollick.methods.base import Method
 from rollick.records import Task
 from rollick.rollouts.agent import load_agent
 from rollick.rollouts.dialogue import Dialogue
@@ -17,10 +16,9 @@ from rollick.tools.base import Toolbox
 
 
 def load_rollout(
-    config: Config, method: Method, tasks: Sequence[Task], stack: contextlib.ExitStack
+    config: Config, own: Rollout | None, needs_turns: bool, tasks: Sequence[Task], stack: contextlib.ExitStack
 ) -> tuple[Rollout, Setting]:
-    """What is opened here, such as a server, closes with the stack."""
-    own = method.rollout
+    """`own` is the method's. What is opened here, such as a server, closes with the stack."""
     interacts = bool(config.tools) or config.env is not None
     if config.rollout is not None:
         given = load_own(config.rollout)
@@ -39,11 +37,7 @@ def load_rollout(
         raise UsageError(
             "An `agent` runs its own loop and tools, so it takes no `tools`, `env` or method's rollout."
         )
-    if (
-        (isinstance(own, Dialogue) or "tools or env" in method.needs)
-        and not interacts
-        and config.agent is None
-    ):
+    if (isinstance(own, Dialogue) or needs_turns) and not interacts and config.agent is None:
         raise UsageError("The method is for episodes of several turns. Give it `tools` or an `env`.")
     tools = load_tools(config.tools, stack)
     for task in tasks if tools else ():

@@ -9,10 +9,12 @@ from rollick.records import Episode, Task
 from rollick.rollouts.planning import PlannerExecutor
 from rollick.rollouts.scene import Rollout, Scene
 
+BUILTINS = {"planner-executor": PlannerExecutor}
+
 
 def load_own(spec: Any) -> Rollout:
     name, settings = components.split(spec, "rollout")
-    found = components.find(name, "rollout", {"planner-executor": PlannerExecutor})
+    found = components.find(name, "rollout", BUILTINS)
     what = f"The rollout '{getattr(name, '__name__', name)}'"
     if found is PlannerExecutor:
         return components.build(PlannerExecutor, settings, what)

@@ -14,7 +14,7 @@ from rollick.rollouts.scene import NoRoom, Scene
 
 
 @dataclass(frozen=True)
-class Patched:
+class PatchedReplay:
     """A reply that matches the recorded action stays in the history. Any other gives way to the expert's.
 
     The mismatch after `patches` of them ends the episode, and in evaluation the first one does. A task

@@ -45,8 +45,10 @@ class World:
             await self._call("wait_for_capacity", wait, 10**7)
         reset = getattr(self._env, "reset", None)
         given = {"task": self._episode.task, "seed": self._scene.seed}
-        if reset and "seed" not in inspect.signature(reset).parameters:
-            del given["seed"]
+        if reset:
+            asked = inspect.signature(reset).parameters
+            takes_any = any(each.kind is each.VAR_KEYWORD for each in asked.values())
+            given = {name: value for name, value in given.items() if takes_any or name in asked}
         if (first := await self._call("reset", functools.partial(reset or _no_reset, **given))) is not None:
             self._episode.opening = self._observed(first)
         self._episode.environment = getattr(self._env, "inner", self._env)

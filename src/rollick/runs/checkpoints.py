@@ -1,5 +1,6 @@
 """A checkpoint: `model/` as transformers loads it, `optimizer*.safetensors` and `state.json`."""
 
+import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from rollick import __version__
 from rollick.errors import UsageError
 from rollick.runs.files import read_json, replacing, to_json
 
@@ -21,20 +23,24 @@ def save_checkpoint(path: Path, write_tensors: Callable[[Path], None], state: di
         write_tensors(partial)
         files = sorted(each for each in partial.rglob("*") if each.is_file())
         sums = {each.relative_to(partial).as_posix(): _checksum(each) for each in files}
-        (partial / "state.json").write_text(to_json({**state, "crc32": sums}, indent=1), encoding="utf-8")
+        stored = json.loads(to_json({"rollick": __version__, "state": state, "files": sums}))
+        text = to_json({**stored, "crc32": _own_checksum(stored)}, indent=1)
+        (partial / "state.json").write_text(text, encoding="utf-8")
 
 
 def read_state(path: Path) -> dict[str, Any]:
     """The loop's state, after checking that every file is as it was written."""
     remedy = "Move this checkpoint away to resume from the one before."
     try:
-        state = read_json(path / "state.json")
+        stored = read_json(path / "state.json")
     except UsageError as error:
         raise UsageError(f"{error}. {remedy}") from error
-    for name, expected in state.pop("crc32").items():
+    if stored.pop("crc32", None) != _own_checksum(stored):
+        raise UsageError(f"{path / 'state.json'} is damaged. {remedy}")
+    for name, expected in stored["files"].items():
         if not (path / name).is_file() or _checksum(path / name) != expected:
             raise UsageError(f"{path / name} is missing or damaged. {remedy}")
-    return state
+    return stored["state"]
 
 
 def write_moments(folder: Path, tensors: Iterable[tuple[str, Tensor]]) -> None:
@@ -55,6 +61,10 @@ def read_moments(folder: Path) -> Iterator[tuple[str, Tensor]]:
     for path in sorted(folder.glob("optimizer*.safetensors")):
         with safe_open(path, "pt") as file:
             yield from ((name, file.get_tensor(name)) for name in file.keys())  # noqa: SIM118
+
+
+def _own_checksum(stored: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(stored, sort_keys=True).encode())
 
 
 def _checksum(path: Path) -> int:

@@ -10,7 +10,9 @@ def flattened(table: Mapping[str, Any], separator: str, prefix: str = "") -> dic
     flat: dict[str, Any] = {}
     for key, value in table.items():
         inner = isinstance(value, Mapping) and value
-        flat |= flattened(value, separator, f"{prefix}{key}{separator}") if inner else {f"{prefix}{key}": value}
+        flat |= (
+            flattened(value, separator, f"{prefix}{key}{separator}") if inner else {f"{prefix}{key}": value}
+        )
     return flat
 
 

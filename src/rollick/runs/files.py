@@ -1,9 +1,12 @@
 """Writing that survives a kill or a full disk, and reading what a kill has left."""
 
 import contextlib
+import gzip
+import io
 import json
 import os
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -34,11 +37,21 @@ def read_json(path: Path) -> dict[str, Any]:
         raise UsageError(f"Cannot read {path}: {one_line(error)}") from error
 
 
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[io.BufferedIOBase]:
+    """A log's content, unpacked if it is compressed."""
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            yield file
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(f"Cannot read {path}: {one_line(error)}") from error
+
+
 def read_lines(path: Path) -> Iterator[dict[str, Any]]:
     """The records of a JSON-lines file. A last line that was cut off is not one."""
     if not path.exists():
         return
-    with path.open("rb") as file:
+    with reading(path) as file:
         for number, line in enumerate(file, 1):
             try:
                 record = json.loads(line) if line.strip() else None
@@ -48,6 +61,8 @@ def read_lines(path: Path) -> Iterator[dict[str, Any]]:
                         f"{path}, line {number} is damaged: {error}. Remove that line."
                     ) from error
                 return
+            if line.strip() and not isinstance(record, dict):
+                raise UsageError(f"{path}, line {number} is not a record. Remove that line.")
             if record is not None:
                 yield record
 
@@ -60,8 +75,10 @@ def append_lines(path: Path, records: Iterable[Any]) -> None:
 
 
 def write_lines(path: Path, records: Iterable[Any]) -> None:
-    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-        file.writelines(to_json(record) + "\n" for record in records)
+    with replacing(path) as partial:
+        packed = path.suffix == ".gz"
+        with gzip.GzipFile(partial, "wb", 3, mtime=0) if packed else partial.open("wb") as file:
+            file.writelines(f"{to_json(record)}\n".encode() for record in records)
 
 
 @contextlib.contextmanager

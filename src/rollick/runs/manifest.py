@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rollick.config import Config
+from rollick.config import TABLES, Config, Role
 from rollick.errors import UsageError
 from rollick.layers import CODE, is_table
 
@@ -19,7 +19,8 @@ OBJECT = "<Python object "
 
 _FREE = {
     *("out", "resume", "steps", "epochs", "max_episodes", "save_every", "keep_checkpoints", "eval_every"),
-    *("log_episodes", "quiet", "resources", "gradient_checkpointing", "trust_remote_code", "trackers", "callbacks"),
+    *("log_episodes", "compress_episodes", "quiet", "trackers", "callbacks"),
+    *("resources", "gradient_checkpointing", "trust_remote_code"),
     *("model", "tokenizer", "data", "eval_data"),  # Compared by their fingerprints, so they may move.
 }
 
@@ -51,8 +52,22 @@ def describe_value(value: Any, rows: bool) -> Any:
     if isinstance(value, list | tuple) and not rows:
         return [describe_value(each, rows) for each in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return f"{OBJECT}{re.sub(' at 0x[0-9a-fA-F]+', '', repr(value))}>"
+        return f"{OBJECT}{_spelled(value)}>"
     return f"{OBJECT}{getattr(value, '__name__', type(value).__name__)}>"
+
+
+def _spelled(value: Any) -> str:
+    """Like `repr`, without addresses, and without default fields, since a later release may add one."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_spelled, value))}]"
+    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+        return re.sub(" at 0x[0-9a-fA-F]+", "", repr(value))
+    chosen = []
+    for field in (each for each in dataclasses.fields(value) if each.repr):
+        usual = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        if (text := _spelled(getattr(value, field.name))) != _spelled(usual):
+            chosen.append(f"{field.name}={text}")
+    return f"{type(value).__name__}({', '.join(chosen)})"
 
 
 def holds_object(value: Any) -> bool:
@@ -82,22 +97,27 @@ def stamp(model: str) -> str:
 
 def check_same_run(stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:
     """Names every difference that a resume must not have. Fingerprints not yet known are passed over."""
-    defaults = describe_config(Config())  # For the keys that did not exist when the run began.
-    was, now = (
-        {key: _portable(key, (defaults | each["config"])[key]) for key in defaults if key not in _FREE}
-        for each in (stored, current)
-    )
+    was, now = _binding(stored["config"]), _binding(current["config"])
     differences = [f"{key} was {old!r} and is now {new!r}" for key, old, new in _differing(was, now)]
     differences += [
         f"the content of {key} has changed"
         for key, value in current["fingerprints"].items()
-        if stored["fingerprints"].get(key, value) != value
+        if value != "" and stored["fingerprints"].get(key, "") not in ("", value)
     ]
     if differences:
         raise UsageError(
             f"Cannot resume, because this is not the same run: {'; '.join(differences)}. "
             "Change that back, or start a new run from this one's checkpoint as its `model`."
         )
+
+
+def _binding(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that a resume must keep. One that did not exist when the run began has its default."""
+    defaults, role = describe_config(Config()), Role().model_dump(mode="json")
+    whole = {**defaults, **config}
+    whole |= {table: defaults[table] | whole[table] for table in TABLES}
+    whole["roles"] = {name: role | own for name, own in whole["roles"].items()}
+    return {key: _portable(key, whole[key]) for key in defaults if key not in _FREE}
 
 
 def _portable(key: str, value: Any) -> Any:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rollick.errors import UsageError
+from rollick.paths import expanded
 from rollick.runs.episodes import with_prompt_ids
 from rollick.runs.files import read_json, read_lines, replacing
 
@@ -22,7 +23,7 @@ def step_name(step: int) -> str:
 
 def by_step(folder: Path) -> dict[int, Path]:
     """A folder's entries that are named for a step, in order."""
-    found = (re.fullmatch(r"step-(\d+)(\.jsonl)?", path.name) for path in folder.glob("step-*"))
+    found = (re.fullmatch(r"step-(\d+)(\.jsonl(\.gz)?)?", path.name) for path in folder.glob("step-*"))
     return dict(sorted((int(match[1]), folder / match[0]) for match in found if match))
 
 
@@ -30,10 +31,15 @@ class Run:
     """A run folder, finished or not. Every property reads the folder afresh."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder).expanduser().absolute()
-        if not (self.folder / "run.json").is_file():
+        self.folder = expanded(folder).absolute()
+        if not os.path.isfile(self.folder / "run.json"):
             raise UsageError(f"{folder} is not a run folder: it has no run.json.")
-        if (found := self.info.get("format")) != FORMAT:
+        info = self.info
+        if not isinstance(found := info.get("format"), int) or (
+            found == FORMAT and not all(isinstance(info.get(key), dict) for key in ("config", "fingerprints"))
+        ):
+            raise UsageError(f"{self.folder / 'run.json'} is damaged, or is not rollick's.")
+        if found != FORMAT:
             raise UsageError(
                 f"{folder} has format {found}, and this rollick reads {FORMAT}. Upgrade rollick."
             )
@@ -99,7 +105,7 @@ class Run:
 
     def export(self, folder: str | os.PathLike[str], step: int | Literal["last", "best"] = "last") -> Path:
         """Copies a kept checkpoint's model to a new folder, as transformers or PEFT loads it."""
-        kept, target = self.checkpoints, Path(folder).expanduser().absolute()
+        kept, target = self.checkpoints, expanded(folder).absolute()
         chosen = self.best_step if step == "best" else max(kept, default=None) if step == "last" else step
         if chosen is None or chosen not in kept:
             why = " Only evaluated ones can be the best." if step == "best" else ""

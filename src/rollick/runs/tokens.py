@@ -19,12 +19,15 @@ def tokenizer_file(config: dict[str, Any], role: str) -> Path:
 
 
 def spell_turn(turn: dict[str, Any], path: Path | None) -> dict[str, Any]:
-    """Adds `context`, the text that the turn added to what was seen, and `tokens`, that of each id written."""
-    context, written = turn.get("added_ids", turn.get("prompt_ids", [])), turn["output_ids"] + turn.get("tail_ids", [])
+    """Adds `context`, the text that was new to the turn, and `tokens`, the text of each id that it wrote."""
+    context = turn.get("added_ids", turn.get("prompt_ids", []))
+    written = turn["output_ids"] + turn.get("tail_ids", [])
     if path is None or not path.is_file():
         return turn | {"context": "".join(_numbered(context)), "tokens": _numbered(written)}
     tokenizer = _read(path, path.stat().st_mtime_ns)
     text = tokenizer.decode(context, skip_special_tokens=False)
+    if turn.get("origin") == "expert" and written == [0]:  # Where a reward model's score is read.
+        return turn | {"context": text, "tokens": [turn["text"]]}
     return turn | {"context": text, "tokens": _pieces(tokenizer, context[-4:], written)}
 
 

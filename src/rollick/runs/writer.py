@@ -26,28 +26,38 @@ def new_folder(method: str) -> Path:
 
 
 @contextlib.contextmanager
-def claim(folder: Path, resume: bool) -> Iterator[None]:
-    """Holds the folder against other runs. The system lets go of it when the process ends, however."""
-    _refuse_foreign(folder, resume=True)
-    is_new = not folder.exists()
+def locked(folder: Path, holder: str) -> Iterator[None]:
+    """Holds the folder against others. The system lets go of it when the process ends, however."""
     lock = filelock.FileLock(folder / LOCK)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        raise UsageError(f"Another run is using {folder}. Wait for it, or choose another `out`.") from None
+        raise UsageError(
+            f"Another {holder} is using {folder}. Wait for it, or choose another `out`."
+        ) from None
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}. Choose another `out`.") from error
     try:
-        _refuse_foreign(folder, resume)
         yield
     finally:
-        if not (folder / "run.json").exists():  # The run never began, so it leaves nothing.
-            with contextlib.suppress(OSError):
-                (folder / LOCK).unlink(missing_ok=True)
-                if is_new:
-                    folder.rmdir()
         lock.release()
+
+
+@contextlib.contextmanager
+def claim(folder: Path, resume: bool) -> Iterator[None]:
+    _refuse_foreign(folder, resume=True)
+    is_new = not folder.exists()
+    with locked(folder, "run"):
+        try:
+            _refuse_foreign(folder, resume)
+            yield
+        finally:
+            if not (folder / "run.json").exists():  # The run never began, so it leaves nothing.
+                with contextlib.suppress(OSError):
+                    (folder / LOCK).unlink(missing_ok=True)
+                    if is_new:
+                        folder.rmdir()
 
 
 def _refuse_foreign(folder: Path, resume: bool) -> None:
@@ -68,7 +78,8 @@ def _refuse_foreign(folder: Path, resume: bool) -> None:
 class RunWriter:
     """Opens a claimed folder at `step`, forgetting whatever was logged after it."""
 
-    def __init__(self, folder: Path, info: dict[str, Any], step: int) -> None:
+    def __init__(self, folder: Path, info: dict[str, Any], step: int, compress: bool = False) -> None:
+        self._suffix = ".jsonl.gz" if compress else ".jsonl"
         files.remove_partial(folder)
         with files.replacing(folder / "run.json") as partial:
             partial.write_text(files.to_json({"format": FORMAT, **info}, indent=2) + "\n", encoding="utf-8")
@@ -91,7 +102,7 @@ class RunWriter:
 
     def log_episodes(self, kind: Kind, step: int, records: Iterable[dict[str, Any]]) -> None:
         if records := list(records):
-            files.write_lines(self.run.episode_folder(kind) / f"{step_name(step)}.jsonl", records)
+            files.write_lines(self.run.episode_folder(kind) / (step_name(step) + self._suffix), records)
 
     def keep_pictures(self, episodes: Iterable[Episode]) -> None:
         for picture in {each for episode in episodes for each in (*episode.task.pictures, *episode.pictures)}:

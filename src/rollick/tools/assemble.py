@@ -19,7 +19,7 @@ BUILTINS = {"python": Python, "search": Search, "sql": Sql, "mcp": mcp.connect}
 
 def load_tools(spec: Any, stack: contextlib.ExitStack) -> dict[str, Tool]:
     tools: dict[str, Tool] = {}
-    for each in spec if isinstance(spec, list | tuple) else [] if spec is None else [spec]:
+    for each in components.listed(spec):
         for tool in _load(each, stack):
             if tools.setdefault(tool.name, tool) is not tool:
                 raise UsageError(f"Two tools are called '{tool.name}'. Give one a `label`.")

@@ -45,9 +45,9 @@ class Tool:
         """The parameter that plain text can stand for: the only one, or the only required one."""
         properties = self.parameters.get("properties", {})
         names = list(self.parameters.get("required") or properties)
-        return (
-            names[0] if len(names) == 1 and properties[names[0]].get("type", "string") == "string" else None
-        )
+        schema = properties.get(names[0], True) if len(names) == 1 else None  # True allows anything.
+        kind = schema.get("type", "string") if isinstance(schema, Mapping) else "string" if schema else None
+        return names[0] if kind == "string" else None
 
 
 def from_function(function: Callable[..., Any], name: str | None = None, timed: bool = True) -> Tool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rollick.errors import UsageError
+from rollick.paths import expanded
 from rollick.runs.curves import eval_numbers, flattened, step_numbers
 from rollick.runs.files import read_lines
 from rollick.runs.run import Run
@@ -30,11 +31,13 @@ class Catalogue:
     """A request names a run only by a key of `runs`, never by a path."""
 
     def __init__(self, folders: Sequence[str]) -> None:
-        self._roots = list(dict.fromkeys(Path(each).expanduser().resolve() for each in folders))
-        for given in (each for each in folders if not Path(each).expanduser().is_dir()):
+        self._roots = list(dict.fromkeys(expanded(each).resolve() for each in folders))
+        for given in (each for each in folders if not expanded(each).is_dir()):
             raise UsageError(f"There is no folder {given}. Name a run folder, or one that holds runs.")
         lone = len(self._roots) == 1 and not (self._roots[0] / "run.json").exists()
-        self._base = self._roots[0] if lone else Path(os.path.commonpath([each.parent for each in self._roots]))
+        self._base = (
+            self._roots[0] if lone else Path(os.path.commonpath([each.parent for each in self._roots]))
+        )
         self._known: dict[str, Path] = {}
 
     def runs(self) -> dict[str, Path]:
@@ -44,7 +47,9 @@ class Catalogue:
         return self._known
 
     def open(self, name: str) -> Run:
-        if (folder := self._known.get(name) or self.runs().get(name)) is None or not within(folder, "run.json"):
+        if (folder := self._known.get(name) or self.runs().get(name)) is None or not within(
+            folder, "run.json"
+        ):
             raise UsageError(f"There is no run {name!r:.200}.")
         return Run(folder)
 
@@ -53,7 +58,10 @@ class Catalogue:
         for name, folder in self.runs().items():
             with contextlib.suppress(OSError):  # It has just been removed.
                 files = [path.stat() for each in ("run.json", *_LOGS) if (path := within(folder, each))]
-                state = {"finished": (folder / "model").is_dir(), "bytes": sum(each.st_size for each in files)}
+                state = {
+                    "finished": (folder / "model").is_dir(),
+                    "bytes": sum(each.st_size for each in files),
+                }
                 rows.append({"name": name, "updated": max((f.st_mtime for f in files), default=0), **state})
         return rows
 

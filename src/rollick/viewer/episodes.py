@@ -9,7 +9,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from rollick.errors import UsageError
-from rollick.runs.run import Kind, Run, by_step, step_name
+from rollick.runs.files import reading
+from rollick.runs.run import Kind, Run, by_step
 from rollick.runs.tokens import spell_turn, tokenizer_file, trained_mask
 from rollick.viewer.catalogue import within
 
@@ -27,6 +28,7 @@ class Search(BaseModel):
     first: int = 0
     last: int | None = None
     task: str | None = None
+    set: str | None = None
     status: Literal["done", "length", "turn_limit", "void", "error", "failed"] | None = None
     """`failed` is any episode with a failed reward or rollout."""
     least: float | None = None
@@ -47,6 +49,7 @@ class Search(BaseModel):
         reward = episode["reward"]
         return (
             self.task in (None, episode["task_id"])
+            and self.set in (None, episode.get("set"))
             and self.status in (None, episode["status"], "errors" in episode and "failed")
             and (self.least is None or (reward is not None and reward >= self.least))
             and (self.most is None or (reward is not None and reward <= self.most))
@@ -59,10 +62,10 @@ def find(run: Run, search: Search) -> Record:
     rows: list[Record] = []
     deadline, needles = time.monotonic() + SECONDS, search.needles()
     last = 2**62 if search.last is None else search.last
-    for step in reversed(by_step(run.episode_folder(search.kind))):
+    for step, path in reversed(by_step(run.episode_folder(search.kind)).items()):
         if not search.first <= step <= last:
             continue
-        for offset, line in _lines(_file(run, search.kind, step), search.offset if step == last else 0):
+        for offset, line in _lines(within(run.folder, path), search.offset if step == last else 0):
             lowered = line.lower() if needles else b""
             if all(each in lowered for each in needles) and (own := _parsed(line)) and search.matches(own):
                 rows.append(_summary(own, offset))
@@ -73,14 +76,21 @@ def find(run: Run, search: Search) -> Record:
 
 def group(run: Run, kind: Kind, step: int, offset: int) -> Record:
     """The episode at this offset with the others of its group, spelled out."""
-    path, config = _file(run, kind, step), run.config
+    path, config = within(run.folder, by_step(run.episode_folder(kind)).get(step, "")), run.config
     if not (chosen := next((_parsed(line) for _, line in _lines(path, offset)), None)):
         raise UsageError("That episode is no longer there. A resume drops what came after its checkpoint.")
-    needle, members = f'"group": {chosen["group"]},'.encode(), []
+    needle = f'"group": {chosen["group"]},'.encode()
+    members: list[Record] = []
     for at, line in _lines(path, 0):
-        if needle in line and (each := _parsed(line)) and all(each.get(k) == chosen.get(k) for k in ("group", "set")):
+        if (
+            needle in line
+            and (each := _parsed(line))
+            and all(each.get(k) == chosen.get(k) for k in ("group", "set"))
+        ):
             members.append(each | {"offset": at})
-    shown = members[: MAX_GROUP - 1] + [each for each in members[MAX_GROUP - 1 :] if each["offset"] >= offset][:1]
+    shown = (
+        members[: MAX_GROUP - 1] + [each for each in members[MAX_GROUP - 1 :] if each["offset"] >= offset][:1]
+    )
     for episode in shown:
         episode["turns"] = [
             spell_turn(turn, within(run.folder, tokenizer_file(config, turn["role"])))
@@ -90,14 +100,10 @@ def group(run: Run, kind: Kind, step: int, offset: int) -> Record:
     return {"episodes": shown, "size": len(members)}
 
 
-def _file(run: Run, kind: Kind, step: int) -> Path | None:
-    return within(run.folder, run.episode_folder(kind) / f"{step_name(step)}.jsonl")
-
-
 def _lines(path: Path | None, offset: int) -> Iterator[tuple[int, bytes]]:
     if path is None:
         return
-    with path.open("rb") as file:
+    with reading(path) as file:
         file.seek(offset)
         for line in file:
             yield offset, line

@@ -25,8 +25,8 @@ PAGE = Path(__file__).parent / "page"
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _PICTURES = {name: f"image/{name}" for name in ("png", "jpeg", "webp", "gif", "bmp", "tiff")}
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
@@ -57,7 +57,7 @@ class Server(socketserver.ThreadingTCPServer):
         found = re.fullmatch(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?", header.lower())
         name = found and (found[1] or found[2])
         with contextlib.suppress(ValueError):
-            bound = ipaddress.ip_address(self.server_address[0])
+            bound = ipaddress.ip_address(str(self.server_address[0]))
             return ipaddress.ip_address(name or "").is_loopback or not bound.is_loopback
         return name in ("localhost", self.host.lower())
 
@@ -86,7 +86,9 @@ class _Handler(BaseHTTPRequestHandler):
         except UsageError as error:
             status, kind, body = _error(HTTPStatus.NOT_FOUND, str(error))
         except Exception as error:
-            status, kind, body = _error(HTTPStatus.INTERNAL_SERVER_ERROR, f"Cannot read that: {one_line(error)}")
+            status, kind, body = _error(
+                HTTPStatus.INTERNAL_SERVER_ERROR, f"Cannot read that: {one_line(error)}"
+            )
         with contextlib.suppress(ConnectionError):
             self.send_response(status)
             for name, value in {**_HEADERS, "Content-Type": kind, "Content-Length": str(len(body))}.items():

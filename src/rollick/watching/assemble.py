@@ -1,14 +1,16 @@
 """From the keys `callbacks` and `trackers` to the one object that the loop tells of its events."""
 
 import contextlib
-import copy
+import functools
 import inspect
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rollick import components
 from rollick.config import Config
 from rollick.errors import UsageError, one_line, suggest
+from rollick.runs.files import to_json
 from rollick.runs.run import Run
 from rollick.watching.callbacks import Callback, EachStep, EarlyStopping, Record
 from rollick.watching.diagnosis import Doctor
@@ -23,8 +25,8 @@ class Watchers:
     """Making one checks the keys, and starts nothing."""
 
     def __init__(self, config: Config, warn: Warn) -> None:
-        self._warn, self._trackers = warn, [_tracker(each) for each in _listed(config.trackers)]
-        self._callbacks = [_callback(each) for each in _listed(config.callbacks)]
+        self._warn, self._trackers = warn, [_tracker(each) for each in components.listed(config.trackers)]
+        self._callbacks = [_callback(each) for each in components.listed(config.callbacks)]
         evaluates = config.eval_data is not None and config.eval_every
         if not evaluates and any(isinstance(each, EarlyStopping) for each in self._callbacks):
             raise UsageError("Early stopping goes by evaluations, so it needs eval_data and eval_every.")
@@ -40,7 +42,7 @@ class Watchers:
             for each in (*self._trackers, *self._callbacks):
                 each.on_start(run, step)
                 self._started.append(each)
-                stack.callback(self._call, each, "on_end")
+                stack.push(functools.partial(self._end, each))
             yield
 
     def stepped(self, record: Record) -> None:
@@ -52,6 +54,9 @@ class Watchers:
             self._doctor.evaluated(record)
         self._tell("on_evaluation", records)
 
+    def _end(self, callback: Callback, kind: object, error: BaseException | None, trace: object) -> None:
+        self._call(callback, "on_end", error)
+
     def _tell(self, hook: str, records: Iterable[Record]) -> None:
         for finding in self._doctor.findings():
             if finding.name not in self._reported or (finding.repeats and hook == "on_step"):
@@ -59,7 +64,7 @@ class Watchers:
                 self._warn(str(finding))
         for record in records:
             for each in list(self._started):
-                self.stop |= self._call(each, hook, copy.deepcopy(record))
+                self.stop |= self._call(each, hook, json.loads(to_json(record)))
 
     def _call(self, callback: Callback, hook: str, *arguments: Any) -> bool:
         try:
@@ -73,10 +78,6 @@ class Watchers:
         return (answer.item() if getattr(answer, "shape", None) == () else answer) is True  # Or NumPy's.
 
 
-def _listed(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else [] if value is None else [value]
-
-
 def _tracker(spec: Any) -> Callback:
     name, settings = components.split(spec, "tracker")
     if not isinstance(name, str) or name not in TRACKERS:
@@ -87,18 +88,22 @@ def _tracker(spec: Any) -> Callback:
 def _callback(spec: Any) -> Callback:
     name, settings = components.split(spec, "callback")
     found = components.find(name, "callback", CALLBACKS)
-    what = f"The callback '{name if isinstance(name, str) else getattr(name, '__name__', type(name).__name__)}'"
+    label = name if isinstance(name, str) else getattr(name, "__name__", type(name).__name__)
+    what = f"The callback '{label}'"
     if inspect.isclass(found):
         found, settings = components.build(found, settings, what), {}
     if settings:
         raise UsageError(f"{what} is not a class, so it takes no settings.")
     if isinstance(found, Callback):
-        for method in (each for each in dir(found) if each.startswith("on_") and each not in _HOOKS):
+        others = (each for each in dir(found) if each.startswith("on_") and each not in _HOOKS)
+        for method in (each for each in others if callable(getattr(found, each))):
             raise UsageError(f"{what} has {method}, which is never called. {suggest(method, _HOOKS)}")
         _check(what, {hook: getattr(found, hook) for hook in _HOOKS})
         return found
     if not callable(found):
-        raise UsageError(f"{what} is neither a rollick.Callback nor a function of the run and a step's record.")
+        raise UsageError(
+            f"{what} is neither a rollick.Callback nor a function of the run and a step's record."
+        )
     _check(what, {"on_step": found})
     return EachStep(found)
 

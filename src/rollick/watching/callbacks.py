@@ -25,8 +25,8 @@ class Callback:
         """`record` is a line of evals.jsonl. All the sets of that step are there by now."""
         return None
 
-    def on_end(self, run: Run) -> None:
-        """Also after an error or Ctrl-C. If the run has finished, its `model_path` exists."""
+    def on_end(self, run: Run, error: BaseException | None) -> None:
+        """`error` is what stopped the run, which may be Ctrl-C, or None if it has finished."""
 
 
 @dataclass(frozen=True)

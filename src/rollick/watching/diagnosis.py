@@ -1,7 +1,7 @@
 """The usual reasons why a run does not improve, as its logs show them, each with what to try."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -32,6 +32,7 @@ class Doctor:
     def __init__(self, info: Record, least_steps: int = WINDOW // 2) -> None:
         self._config, self._least = info["config"], least_steps
         self._precision = info.get("hardware", {}).get("precision")
+        self._trains, self._causal = info.get("trains", True), not info.get("diffusion")
         self._first: list[Record] = []
         self._recent: deque[Record] = deque(maxlen=WINDOW)
         self._best: dict[str, tuple[Record, float | None]] = {}  # Evaluations, with the training reward then.
@@ -70,17 +71,23 @@ class Doctor:
 
     def _disagreement(self) -> Finding | None:
         record, limit = self._recent[-1], GAP_LIMITS.get(self._precision, 1.0)
+        advice = "Try resources.kernels = false, and please report this."
+        advice = "Try precision = fp32." if self._precision == "bf16" else advice
+        resources = self._config.get("resources", {})
+        if resources.get("engine") == "vllm" or resources.get("vllm", {}).get("url"):  # It may be in bf16.
+            limit = (resources["vllm"]["tolerance"] or GAP_LIMITS["bf16"]) / min(
+                self._config["temperature"], 1
+            )
+            advice = "Check the server's dtype and quantisation, or try correction = truncated."
         gaps = {key: gap for key, gap in record.items() if key.rpartition("/")[2] == "logprob_gap" and gap}
         if record.get("lag") or not gaps or gaps[key := max(gaps, key=gaps.__getitem__)] <= limit:
             return None
         return Finding(
             "disagreement",
             "The sampler and the learner disagree",
-            f"{key} is {gaps[key]:.3g} at step {record['step']}, and rounding in {self._precision} stays "
-            f"below {limit}. The updates are not those of the policy that wrote the replies.",
-            "Try precision = fp32."
-            if self._precision == "bf16"
-            else "Try resources.kernels = false, and please report this.",
+            f"{key} is {gaps[key]:.3g} at step {record['step']}, and rounding stays below {limit:.3g}. "
+            "The updates are not those of the policy that wrote the replies.",
+            advice,
             repeats=True,
         )
 
@@ -99,18 +106,27 @@ class Doctor:
 
     def _cut_off(self) -> Finding | None:
         share, limit = self._mean("truncated") or 0, self._config["max_new_tokens"]
-        if share <= 0.5:
+        if min(share, self._recent[-1].get("truncated") or 0) <= 0.5:  # It may be mending by itself.
             return None
+        advice = f"Try max_new_tokens = {2 * limit}, a system_prompt that asks for brevity, or a stop string."
+        if "turns" in self._recent[-1]:
+            advice += " If the context fills up, raise max_context_tokens or lower max_tool_output."
         return Finding(
             "cut-off",
             "Most replies are cut off",
-            f"{share:.0%} of those of {self._span} reached their limit, so the reward may never see an answer.",
-            f"Try max_new_tokens = {2 * limit}, a system_prompt that asks for brevity, or a `stop` string.",
+            f"In {self._span}, {share:.0%} reached their limit, so the reward may never see an answer.",
+            advice,
         )
 
+    def _signal(self, record: Record) -> float | None:
+        """A sampler may drop the groups without any, and leave the batch short."""
+        if not record.get("discarded_groups"):
+            return record.get("signal")
+        return (record["signal"] or 0) * min(record["groups"] / self._config["prompts_per_step"], 1)
+
     def _no_signal(self) -> Finding | None:
-        share, accuracy = self._mean("signal"), self._mean("accuracy")
-        if share is None or share >= 1 / 3:
+        share, accuracy = mean(map(self._signal, self._recent)), self._mean("accuracy")
+        if share is None or share >= 1 / 3 or not self._trains:
             return None
         larger = f"group_size = {2 * self._config['group_size']}"
         if accuracy is not None and accuracy > 0.8:
@@ -118,14 +134,15 @@ class Doctor:
         elif accuracy is not None and accuracy < 0.2:
             advice = (
                 f"Only {accuracy:.0%} of replies are right. Check the reward on some of them, then try "
-                f"{larger}, a reward for partial success, or with solutions an sft stage or method = hpt."
+                f"{larger}, a reward for partial success, or with solutions an sft stage"
+                f"{' or method = hpt' * self._causal}."
             )
         else:
-            advice = f"Try {larger}, a higher temperature, or method = dapo, which replaces such groups."
+            advice = f"Try {larger} or a higher temperature{', or method = dapo' * self._causal}."
         return Finding(
             "no-signal",
             "Most groups carry no signal",
-            f"In {1 - share:.0%} of those of {self._span}, no reply has an advantage over another.",
+            f"In {self._span}, {1 - share:.0%} had no reply with an advantage over another.",
             advice,
         )
 
@@ -134,26 +151,31 @@ class Doctor:
         solved = (self._mean("accuracy") or 0) > 0.8  # Then it is only sure of what is right.
         if self._mean("signal") is None or not before or now is None or now > before / 10 or solved:
             return None
+        lower = f"lr = {self._config['lr'] / 3:.1g}" if self._config["lr"] else "a lower lr"
+        kl = 2 * self._config["kl_coef"] or 0.02
         return Finding(
             "entropy-collapse",
             "Entropy has collapsed",
             f"It was {before:.3g} at the start and is {now:.3g} in {self._span}, so little new is tried.",
-            f"Try lr = {(self._config['lr'] or 0) / 3:.1g}, kl_coef = {2 * self._config['kl_coef'] or 0.02:g}, "
-            "or method = dapo or kl-cov.",
+            f"Try {lower} or kl_coef = {kl:g}{', or method = dapo or kl-cov' * self._causal}.",
         )
 
     def _overfitting(self) -> Finding | None:
         for name, (last, trained) in self._last.items():
             best, then = self._best[name]
             then = self._mean("reward", self._first) if then is None else then
-            least = (best.get("intervals", {}).get("reward") or [best["reward"]])[0]
-            if last["reward"] < least and trained is not None and then is not None and trained > then:
+            fell = _bounds(last)[1] < _bounds(best)[0]
+            if fell and trained is not None and then is not None and trained > then:
                 return Finding(
                     "overfitting",
                     "Training reward rises while evaluation falls",
                     f"From step {best['step']} to {last['step']} it went from {then:.3g} to {trained:.3g}, "
                     f"and that of the set '{name}' from {best['reward']:.3g} to {last['reward']:.3g}.",
-                    "Read the best-scored replies for a flaw in the reward. Try more tasks, a higher kl_coef, "
-                    'or the callback early-stopping, and run.export(step="best").',
+                    "Read the best-scored replies for a flaw in the reward. Try more tasks, a higher "
+                    "kl_coef, or callbacks = early-stopping.",
                 )
         return None
+
+
+def _bounds(evaluation: Record) -> Sequence[float]:
+    return evaluation.get("intervals", {}).get("reward") or [evaluation["reward"]] * 2

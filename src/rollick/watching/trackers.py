@@ -1,6 +1,8 @@
 """TensorBoard and Weights & Biases. They get every number of the run folder's logs."""
 
+import os
 import uuid
+from pathlib import Path
 from typing import Any, Literal
 
 from rollick.errors import UsageError, one_line, optional
@@ -39,7 +41,7 @@ class TensorBoard(_Tracker):
         for name, value in numbers.items():
             self._writer.add_scalar(name, value, step)
 
-    def on_end(self, run: Run) -> None:
+    def on_end(self, run: Run, error: BaseException | None) -> None:
         self._writer.close()
 
 
@@ -63,7 +65,7 @@ class WeightsAndBiases(_Tracker):
         try:
             self._run: Any = self._library.init(
                 **self._settings,
-                name=self._name or run.folder.name,
+                name=self._name or os.environ.get("WANDB_NAME") or _title(run.folder),
                 id=_lasting_id(run),
                 resume="allow",
                 reinit="create_new",
@@ -74,7 +76,8 @@ class WeightsAndBiases(_Tracker):
             )
         except Exception as error:
             raise UsageError(
-                f"Weights & Biases did not start: {one_line(error)} Run `wandb login`, or set its mode to offline."
+                f"Weights & Biases did not start: {one_line(error)} "
+                "Run `wandb login`, or set its mode to offline."
             ) from error
         # Its own step can only rise, and a resume goes back to a checkpoint.
         self._run.define_metric("*", step_metric="step")
@@ -82,8 +85,15 @@ class WeightsAndBiases(_Tracker):
     def _log(self, step: int, numbers: dict[str, float]) -> None:
         self._run.log({**numbers, "step": step})
 
-    def on_end(self, run: Run) -> None:
-        self._run.finish()
+    def on_end(self, run: Run, error: BaseException | None) -> None:
+        self._run.finish(exit_code=int(error is not None))
+
+
+def _title(folder: Path) -> str:
+    """A stage and a comparison's seed are known by what they belong to."""
+    if folder.parent.name == "stages":
+        return f"{_title(folder.parent.parent)}/{folder.name}"
+    return f"{folder.parent.name}/{folder.name}" if folder.name.startswith("seed-") else folder.name
 
 
 def _lasting_id(run: Run) -> str:

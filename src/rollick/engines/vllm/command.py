@@ -10,11 +10,11 @@ import torch
 from transformers.utils import find_adapter_config_file
 
 from rollick.config import Config
-from rollick.engines.vllm.settings import Vllm
 from rollick.engines.vllm.tying import UNTIE, trains_tied_head
 from rollick.errors import UsageError
 from rollick.hardware import Hardware
 from rollick.models.source import ModelSource
+from rollick.resources import Vllm
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """What vLLM takes as --max-lora-rank."""
@@ -63,7 +63,7 @@ def command_line(config: Config, source: ModelSource, hardware: Hardware, folder
         words += ["--enable-lora", "--max-lora-rank", str(rank)]
     if gpus := _gpus(settings, hardware.device):
         words += ["--tensor-parallel-size", str(len(gpus))]
-        words += ["--gpu-memory-utilization", str(settings.memory or (0.9 if settings.gpus else 0.3))]
+        words += ["--gpu-memory-utilization", str(settings.memory_share or (0.9 if settings.gpus else 0.3))]
         words += ["--enable-sleep-mode"] if sleeps(config, hardware) else []
     elif trains_tied_head(config, source):
         words += UNTIE

@@ -12,8 +12,8 @@ import httpx
 import torch
 
 from rollick.config import Config
-from rollick.engines import Sampling
-from rollick.engines.stops import through_first, wrote_stop_text
+from rollick.engines import NO_PROMPT, Sampling
+from rollick.engines.stops import ending, through_first
 from rollick.engines.vllm import command, tying
 from rollick.engines.vllm.client import Client
 from rollick.engines.vllm.inspection import inspect
@@ -30,7 +30,7 @@ from rollick.models.source import ModelSource
 from rollick.records import Turn
 
 _LOWEST_TEMPERATURE = 0.01
-_TO_START = ("command", "args", "gpus", "memory", "sleep")
+_TO_START = ("command", "args", "gpus", "memory_share", "sleep")
 
 
 def check_settings(config: Config) -> None:
@@ -110,7 +110,7 @@ class VllmEngine:
     async def generate(self, prompt_ids: list[int], sampling: Sampling, seed: tuple[int, ...]) -> Turn:
         """A reply takes several requests if the weights change, or if a stop text turns out not to end it."""
         if not prompt_ids:
-            raise RollickError("A prompt has no tokens, so the model has nothing to go on from.")
+            raise RollickError(NO_PROMPT)
         if len(prompt_ids) + sampling.max_new_tokens > self.capacity:
             raise UsageError(
                 f"A prompt of {len(prompt_ids)} tokens with max_new_tokens {sampling.max_new_tokens} does "
@@ -156,8 +156,7 @@ class VllmEngine:
             turn.output_ids.append(token)
             turn.logprobs.append(logprob)
             turn.versions.append(piece.version)
-            stopped = token in self._chat.stop_ids or wrote_stop_text(self._chat, turn.output_ids, sampling)
-            if stopped or len(turn.output_ids) == sampling.max_new_tokens:
-                turn.finish = "stop" if stopped else "length"
+            if finish := ending(self._chat, turn.output_ids, sampling):
+                turn.finish = finish
                 return True
         return False

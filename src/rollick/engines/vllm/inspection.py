@@ -39,6 +39,7 @@ async def inspect(client: Client, base: str, lora_rank: int, tied_head: bool, se
                 raise UsageError(f"{where} has version {version}. Install vLLM 0.32 or later.")
             info = await _in_dev_mode(client)
             missing = [] if await _takes_ids(client) else ["--enable-scale-out"]
+        return _checked(info, card, missing, where, base, lora_rank, tied_head)
     except UsageError:
         raise
     except TimeoutError:
@@ -48,8 +49,14 @@ async def inspect(client: Client, base: str, lora_rank: int, tied_head: bool, se
         remedy = "Set VLLM_API_KEY to its key." if locked else "Start it, or correct resources.vllm.url."
         raise UsageError(f"{error} {remedy}") from error
     except (LookupError, TypeError, ValueError) as error:
-        raise UsageError(f"{client.url} does not answer as vLLM does. Correct resources.vllm.url.") from error
+        raise UsageError(
+            f"{client.url} does not answer as vLLM 0.32 does. Correct resources.vllm.url."
+        ) from error
 
+
+def _checked(
+    info: Any, card: Any, missing: list[str], where: str, base: str, lora_rank: int, tied_head: bool
+) -> Facts:
     config = info["vllm_config"]
     if config["model_config"]["logprobs_mode"] != "processed_logprobs":
         missing.append("--logprobs-mode processed_logprobs")

@@ -42,7 +42,7 @@ class Probe:
     def __init__(self, url: str, facts: Facts, chat: Chat, temperature: float, tolerance: float) -> None:
         self._where, self._model = f"The vLLM server at {url}", facts.model
         self._prompts = [chat.tokenize(text, special=True)[: facts.capacity - TOKENS] for text in _TEXTS]
-        self._temperature, self._tolerance = temperature or 1.0, tolerance
+        self._temperature, self._tolerance = temperature, tolerance
         self._pieces: list[Piece] = []
         self._scores: list[list[float]] = []
         self._still = 0

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rollick.engines import Sampling
+from rollick.engines import NOT_FINITE, Sampling
 from rollick.errors import RollickError
 
 Request = dict[str, Any]
@@ -62,5 +62,5 @@ def read(choice: dict[str, Any], version: int) -> Piece:
         raise RollickError("The vLLM server's log-probs are not those of the tokens that it sent.")
     logprobs = [entry["logprob"] for entry in entries]
     if not all(each is not None and _LOWEST_LOGPROB < each < math.inf for each in logprobs):
-        raise RollickError("The model's logits are not finite. Try a run with a lower lr, or in fp32.")
+        raise RollickError(NOT_FINITE)
     return Piece(ids, logprobs, version)

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import torch
 
-from rollick.config import Resources
 from rollick.engines.vllm.client import Client, Fault, Refused
 from rollick.engines.vllm.inspection import Facts
 from rollick.engines.vllm.probe import Probe, Trainer
 from rollick.engines.vllm.process import Process
 from rollick.engines.vllm.requests import Piece, Request, read
 from rollick.errors import RollickError
+from rollick.resources import Resources
 
 _ATTEMPTS = 3
 _POLL_SECONDS = 0.1
@@ -56,7 +56,7 @@ class Server:
         self.timeout, self._start_timeout = resources.worker_timeout, resources.vllm.start_timeout
         self._client, self._process = client, process
         self._where = f"The vLLM server at {client.url}"
-        self._lock, self._slots = asyncio.Lock(), asyncio.Semaphore(resources.vllm.requests)
+        self._lock, self._slots = asyncio.Lock(), asyncio.Semaphore(resources.vllm.concurrency)
         self._weights: Weights | None = None
         """Verified, and loaded unless `_fault` says otherwise."""
         self._adapters: set[str] = set()

@@ -11,6 +11,7 @@ from rollick.envs.browser.gateway import Gateway
 from rollick.envs.browser.sites import OwnPage, Site
 from rollick.errors import UsageError
 from rollick.keys import Count, Positive
+from rollick.paths import expanded
 from rollick.records import Task
 
 Pixels = Annotated[int, Field(ge=16, le=4096)]
@@ -77,8 +78,8 @@ def _url(page: str, task: Task, gateway: Gateway) -> str:
                 "origin to the browser's 'origins', or give a local page as a path."
             )
         return page
-    name = page if Path(page).expanduser().exists() else page.partition("#")[0].partition("?")[0]
-    path = Path(name).expanduser()
+    name = page if expanded(page).exists() else page.partition("#")[0].partition("?")[0]
+    path = expanded(name)
     if not (path := (path / "index.html" if path.is_dir() else path).resolve()).is_file():
         raise UsageError(f"The page '{page}' of task {task.id} is not a file, or a folder with index.html.")
     return gateway.serve(path.parent, path.name) + page.removeprefix(name)

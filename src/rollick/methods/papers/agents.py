@@ -12,12 +12,12 @@ from rollick.methods.dialogues import (
     LastTurnOnly,
     PlannerAndExecutors,
     PlannerReward,
-    Summaries,
+    SummaryMemory,
     VoidTurns,
 )
 from rollick.methods.losses import ClippedPolicy
 from rollick.methods.replay import SuccessReplay
-from rollick.methods.samplers import DynamicSampling, ResampleOnCorrect, Uniform
+from rollick.methods.samplers import DynamicSampling, ResampleOnCorrect, UniformSampling
 from rollick.methods.shaping import MaskStatus
 from rollick.methods.turns import AnchorStates, InformationGain, SharedSteps
 from rollick.rollouts.dialogue import Dialogue
@@ -34,7 +34,7 @@ def simpletir(mask_void: bool = True, max_rounds: Count = 10, clip_high: Margin 
         paper="SimpleTIR, Xue et al. 2025, arXiv 2509.02479",
         basis="authors' code",
         rollout=VoidTurns(),
-        sampler=DynamicSampling(max_rounds) if max_rounds > 1 else Uniform(),
+        sampler=DynamicSampling(max_rounds) if max_rounds > 1 else UniformSampling(),
         shaping=[MaskStatus(("void",))] if mask_void else [],
         advantage=Standardized(),
         losses=[ClippedPolicy(0.2, clip_high, dual_clip=3)],
@@ -70,7 +70,7 @@ def arpo(size: Count = 8) -> Method:
         family="agent",
         paper="ARPO, Lu et al. 2025, arXiv 2505.16282",
         basis="authors' code",
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         shaping=[SuccessReplay(size)],
         advantage=Standardized(),
         losses=[ClippedPolicy(0.2, 0.3)],
@@ -85,7 +85,7 @@ def igpo(gamma: Share = 1.0, lead_in: str = "The answer is:") -> Method:
         paper="IGPO, Wang et al. 2025, arXiv 2510.14967",
         basis="authors' code; secondary source for the advantage",
         needs=[*_INTERACTS, "answer"],
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         advantage=InformationGain(gamma=gamma, lead_in=lead_in),
         losses=[ClippedPolicy()],
         defaults={"group_size": 16, "max_turns": 10},
@@ -102,7 +102,7 @@ def gigpo(
         paper="Group-in-Group Policy Optimization, Feng et al. 2025, arXiv 2505.10978",
         basis="authors' code",
         needs=_INTERACTS,
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         advantage=AnchorStates(
             Standardized() if deviation else Centered(), gamma, step_weight, invalid_penalty
         ),
@@ -118,7 +118,7 @@ def salt(history: Count = 3) -> Method:
         paper="SALT, Li et al. 2025, arXiv 2510.20022",
         basis="secondary source",
         needs=_INTERACTS,
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         advantage=SharedSteps(history=history),
         losses=[ClippedPolicy()],
     )
@@ -135,7 +135,7 @@ def scaling_inter(
         basis="authors' code",
         needs=_INTERACTS,
         rollout=Dialogue(turn_limit=GrowingLimit(turns, every)),
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         advantage=Standardized(),
         losses=[ClippedPolicy()],
         defaults={"max_turns": max(turns)},
@@ -151,7 +151,7 @@ def mem1() -> Method:
         basis="authors' code",
         needs=_INTERACTS,
         rollout=Dialogue(memory=LastTurnOnly()),
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         advantage=Standardized(),
         losses=[ClippedPolicy()],
     )
@@ -165,8 +165,8 @@ def supo(threshold: Count = 4096, summaries: Natural = 2) -> Method:
         paper="SUPO, Lu et al. 2025, arXiv 2510.06727",
         basis="secondary source",
         needs=_INTERACTS,
-        rollout=Dialogue(memory=Summaries(threshold, summaries)),
-        sampler=Uniform(),
+        rollout=Dialogue(memory=SummaryMemory(threshold, summaries)),
+        sampler=UniformSampling(),
         shaping=[MaskStatus(("length", "turn_limit"))],
         advantage=Standardized(),
         losses=[ClippedPolicy()],
@@ -182,7 +182,7 @@ def peco() -> Method:
         basis="authors' code",
         needs=["reward", "tools"],
         rollout=PlannerAndExecutors(),
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         shaping=[PlannerReward()],
         advantage=Standardized(),
         losses=[ClippedPolicy()],

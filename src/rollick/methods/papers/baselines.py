@@ -68,7 +68,7 @@ def canon(by: Literal["entropy", "length"] = "entropy", mu: Share = 1.0, alpha: 
         _FAMILY,
         "Conditional Advantage Estimation, Chen et al. 2025, arXiv 2509.23962",
         CODE,
-        advantage=contrasts.Halves(by, mu, alpha),
+        advantage=contrasts.ComparedHalves(by, mu, alpha),
         losses=[ClippedPolicy(aggregation="constant")],
     )
 

@@ -8,7 +8,7 @@ from rollick.keys import Count
 from rollick.methods.advantages import Centered, LeaveOneOut, Standardized
 from rollick.methods.base import Aggregation, BatchPart, Margin, Method, Share
 from rollick.methods.losses import ClippedPolicy, Imitation
-from rollick.methods.samplers import Demonstrations, DynamicSampling, Uniform
+from rollick.methods.samplers import Demonstrations, DynamicSampling, UniformSampling
 from rollick.methods.shaping import MaskStatus, OverlongPenalty
 
 
@@ -19,7 +19,7 @@ def grpo(clip_low: Share = 0.2, clip_high: Margin = 0.2, aggregation: Aggregatio
         family="policy gradient",
         paper="DeepSeekMath, Shao et al. 2024, arXiv 2402.03300",
         basis="secondary source",
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         advantage=Standardized(),
         losses=[ClippedPolicy(clip_low, clip_high, aggregation=aggregation)],
     )
@@ -32,7 +32,7 @@ def dr_grpo(clip_low: Share = 0.2, clip_high: Margin = 0.2) -> Method:
         family="policy gradient",
         paper="Understanding R1-Zero-Like Training, Liu et al. 2025, arXiv 2503.20783",
         basis="secondary source",
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         advantage=Centered(),
         losses=[ClippedPolicy(clip_low, clip_high, aggregation="constant")],
     )
@@ -45,7 +45,7 @@ def rloo(clip_low: Share = 0.2, clip_high: Margin = 0.2) -> Method:
         family="policy gradient",
         paper="Back to Basics, Ahmadian et al. 2024, arXiv 2402.14740",
         basis="secondary source",
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         advantage=LeaveOneOut(),
         losses=[ClippedPolicy(clip_low, clip_high, aggregation="sum", ratio="sequence")],
     )
@@ -96,6 +96,6 @@ def collect() -> Method:
         paper="STaR, Zelikman et al. 2022, arXiv 2203.14465",
         basis="secondary source",
         ours="Only the sampling.",
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         losses=[],
     )

@@ -2,10 +2,10 @@
 
 from rollick.keys import Count, Natural, Positive
 from rollick.methods.advantages import Centered
-from rollick.methods.allocation import Annealed, DeeperWhereHard, Knapsack, PredictedDifficulty
+from rollick.methods.allocation import AnnealedTemperature, DeeperWhereHard, Knapsack, PredictedDifficulty
 from rollick.methods.base import Method, Share
-from rollick.methods.contrasts import BatchWhitened, Clamped
-from rollick.methods.corrections import Cap, Truncated
+from rollick.methods.contrasts import BatchWhitened, ClampedAdvantage
+from rollick.methods.corrections import Cap, TruncatedCorrection
 from rollick.methods.losses import ClippedPolicy
 from rollick.methods.papers.common import CODE, PAPER, like_grpo
 from rollick.methods.replay import SelectiveReplay
@@ -29,7 +29,7 @@ def knapsack(least: Count = 2, most: Count = 128) -> Method:
         CODE,
         ours="A greedy allocation, which has the same optimum as the authors' dynamic programme.",
         sampler=Knapsack(least, most),
-        reweighting=[Clamped()],
+        reweighting=[ClampedAdvantage()],
     )
 
 
@@ -66,8 +66,8 @@ def ead(
         "Let it Calm, Yang et al. 2025, arXiv 2510.05251",
         CODE,
         ours="The optional importance correction is on, with a cap of 2.",
-        sampling=Annealed(start, floor, warm_tokens, decay),
-        correction=Truncated(cap),
+        sampling=AnnealedTemperature(start, floor, warm_tokens, decay),
+        correction=TruncatedCorrection(cap),
     )
 
 
@@ -83,5 +83,5 @@ def brorl(max_rounds: Count = 10) -> Method:
         sampler=DynamicSampling(max_rounds),
         advantage=BatchWhitened(),
         losses=[ClippedPolicy(0.2, 0.28)],
-        correction=Truncated(),
+        correction=TruncatedCorrection(),
     )

@@ -4,8 +4,8 @@ from rollick.keys import Count
 from rollick.methods.advantages import Centered, LeaveOneOut, Standardized
 from rollick.methods.base import Margin, Method, Share
 from rollick.methods.losses import ClippedPolicy, OldPolicyKL
-from rollick.methods.masking import Coupled, OneStep, Trace
-from rollick.methods.samplers import Uniform
+from rollick.methods.masking import CoupledMasking, OneStepMasking, TraceMasking
+from rollick.methods.samplers import UniformSampling
 from rollick.methods.shaping import AccuracyBand
 
 _NEEDS = ("reward", "diffusion model")
@@ -30,9 +30,9 @@ def coupled_grpo(clip_low: Share = 0.5, clip_high: Margin = 0.5, leave_one_out: 
             "top_p": 0.95,
             "diffusion": {"order": "entropy"},
         },
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         advantage=LeaveOneOut() if leave_one_out else Centered(),
-        masking=Coupled(),
+        masking=CoupledMasking(),
         losses=[ClippedPolicy(clip_low, clip_high)],
     )
 
@@ -53,9 +53,9 @@ def diffu_grpo(clip_low: Share = 0.5, clip_high: Margin = 0.5, prompt_rate: Shar
             "kl_correction": False,
             "diffusion": {"steps": 128, "block_length": 32},
         },
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         advantage=Centered(),
-        masking=OneStep(prompt_rate),
+        masking=OneStepMasking(prompt_rate),
         losses=[ClippedPolicy(clip_low, clip_high)],
     )
 
@@ -75,10 +75,10 @@ def tracerl(
         paper="TraceRL, Wang et al. 2025, arXiv 2509.06949",
         basis="authors' code",
         needs=_NEEDS,
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         shaping=[AccuracyBand(min_accuracy, max_accuracy)],
         advantage=Standardized(population=True),
-        masking=Trace(merge),
+        masking=TraceMasking(merge),
         losses=[
             ClippedPolicy(clip_low, clip_high, aggregation="view"),
             *([OldPolicyKL(beta, "view-sum")] if beta else []),

@@ -8,10 +8,10 @@ from rollick.methods.base import Critic, Margin, Method, Share
 from rollick.methods.judged import FlawAware
 from rollick.methods.losses import ClippedPolicy
 from rollick.methods.papers.common import CODE, SECONDARY, like_grpo
-from rollick.methods.preferences import Pairs, ScoredPairs
-from rollick.methods.regression import ClippedValue, Preference
+from rollick.methods.preferences import PreferencePairs, ScoredPairs
+from rollick.methods.regression import ClippedValue, PreferenceLoss
 from rollick.methods.returns import Returns
-from rollick.methods.samplers import Uniform
+from rollick.methods.samplers import UniformSampling
 from rollick.methods.voting import MajorityVote
 
 
@@ -28,7 +28,7 @@ def reward_model() -> Method:
         lr=1e-5,
         sampler=pairs,
         advantage=None,
-        losses=[Preference()],
+        losses=[PreferenceLoss()],
         assessment=pairs.assess,
     )
 
@@ -42,9 +42,9 @@ def dpo(beta: Positive = 0.1) -> Method:
         SECONDARY,
         needs=("pairs",),
         lr=1e-6,
-        sampler=Pairs(),
+        sampler=PreferencePairs(),
         advantage=None,
-        losses=[Preference(beta)],
+        losses=[PreferenceLoss(beta)],
     )
 
 
@@ -99,7 +99,7 @@ def fapo(
         basis="authors' code",
         ours="The judge's prompt is worded by us, and the judge is yours: the paper trains its own first.",
         needs=["reward", "judge"],
-        sampler=FlawAware(Uniform(), judge, penalty, timeout),
+        sampler=FlawAware(UniformSampling(), judge, penalty, timeout),
         advantage=Standardized(),
         losses=[ClippedPolicy(clip_low, clip_high)],
     )

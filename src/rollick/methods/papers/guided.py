@@ -6,7 +6,7 @@ from rollick.keys import Count, Natural, Positive
 from rollick.methods.advantages import Centered
 from rollick.methods.base import Loss, Margin, Method, Share
 from rollick.methods.experts import (
-    Calibration,
+    CalibrationLoss,
     ExpertBaseline,
     ExploringExpert,
     MixedGroups,
@@ -14,7 +14,7 @@ from rollick.methods.experts import (
     WithExpert,
 )
 from rollick.methods.hints import AdaptiveHints, HintedPrompts, ReverseCurriculum
-from rollick.methods.losses import ClippedPolicy, EntropyBonus, Imitation, Unclipped
+from rollick.methods.losses import ClippedPolicy, EntropyBonus, Imitation, UnclippedPolicy
 from rollick.methods.papers.common import CODE, PAPER, SECONDARY, like_grpo
 from rollick.methods.teachers import TeacherKL, TeacherScores
 
@@ -40,7 +40,7 @@ def calibrl(coef: Margin = 0.1, alpha: Share = 0.5, per: Literal["token", "respo
         sampler=WithExpert(),
         advantage=Centered(),
         reweighting=[ExpertBaseline()],
-        losses=[ClippedPolicy(dual_clip=3), Calibration(coef, alpha, per)],
+        losses=[ClippedPolicy(dual_clip=3), CalibrationLoss(coef, alpha, per)],
     )
 
 
@@ -55,7 +55,7 @@ def hpt(gate: Natural = 0, coef: Margin = 1.0, entropy: Margin = 0.001) -> Metho
         needs=_NEEDS,
         sampler=WithExpert(gate, replaces=True),
         advantage=Centered(),
-        losses=[Unclipped("constant"), Imitation(coef), *_bonus(entropy)],
+        losses=[UnclippedPolicy("constant"), Imitation(coef), *_bonus(entropy)],
     )
 
 
@@ -87,7 +87,7 @@ def luffy(gamma: Positive = 0.1, entropy: Margin = 0.001) -> Method:
         needs=_NEEDS,
         sampler=MixedGroups(),
         advantage=Centered(),
-        losses=[Unclipped("constant", ("expert",)), ShapedExpert(gamma), *_bonus(entropy)],
+        losses=[UnclippedPolicy("constant", ("expert",)), ShapedExpert(gamma), *_bonus(entropy)],
     )
 
 
@@ -101,7 +101,7 @@ def rl_plus(gamma: Margin = 0.5, entropy: Margin = 0.001) -> Method:
         needs=_NEEDS,
         sampler=MixedGroups(),
         advantage=Centered(),
-        losses=[Unclipped("constant", ("expert",)), ExploringExpert(gamma), *_bonus(entropy)],
+        losses=[UnclippedPolicy("constant", ("expert",)), ExploringExpert(gamma), *_bonus(entropy)],
     )
 
 

@@ -2,9 +2,9 @@
 
 from rollick.methods.advantages import Centered, Standardized
 from rollick.methods.base import Aggregation, Margin, Method, Share
-from rollick.methods.corrections import Cap, Decoupled, IcePop, Truncated
+from rollick.methods.corrections import Cap, DecoupledCorrection, IcePop, TruncatedCorrection
 from rollick.methods.losses import ClippedPolicy, Reinforce
-from rollick.methods.samplers import Uniform
+from rollick.methods.samplers import UniformSampling
 
 
 def aipo(rho: Cap = 2.0, aggregation: Aggregation = "sum") -> Method:
@@ -15,10 +15,10 @@ def aipo(rho: Cap = 2.0, aggregation: Aggregation = "sum") -> Method:
         paper="LlamaRL, Wu et al. 2025, arXiv 2505.24034",
         ours="rho = 2, where the paper gives 2 to 10.",
         basis="secondary source",
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         advantage=Centered(),
         losses=[Reinforce(aggregation)],
-        correction=Truncated(rho, policy="current"),
+        correction=TruncatedCorrection(rho, policy="current"),
     )
 
 
@@ -29,10 +29,10 @@ def decoupled_ppo(clip_low: Share = 0.2, clip_high: Margin = 0.2, max_weight: Ca
         family="off-policy",
         paper="AReaL, Fu et al. 2025, arXiv 2505.24298",
         basis="authors' code",
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         advantage=Standardized(),
         losses=[ClippedPolicy(clip_low, clip_high)],
-        correction=Decoupled(max_weight),
+        correction=DecoupledCorrection(max_weight),
     )
 
 
@@ -43,7 +43,7 @@ def icepop(clip_low: Share = 0.2, clip_high: Margin = 0.2, low: Share = 0.5, hig
         family="off-policy",
         paper="Every Step Evolves, Ling Team 2025, arXiv 2510.18855",
         basis="secondary source",
-        sampler=Uniform(),
+        sampler=UniformSampling(),
         advantage=Standardized(),
         losses=[ClippedPolicy(clip_low, clip_high)],
         correction=IcePop(low, high),

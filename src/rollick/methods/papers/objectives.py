@@ -8,7 +8,7 @@ from rollick.methods.advantages import Centered
 from rollick.methods.allocation import OptimalValue
 from rollick.methods.base import Margin, Method, Share
 from rollick.methods.corrections import Cap
-from rollick.methods.losses import ClippedPolicy, Unclipped
+from rollick.methods.losses import ClippedPolicy, UnclippedPolicy
 from rollick.methods.papers.common import CODE, PAPER, SECONDARY, like_grpo
 from rollick.methods.samplers import DynamicSampling
 from rollick.methods.selection import EntropyScaled, HighCovariance, HighEntropy
@@ -96,7 +96,7 @@ def clip_cov(share: Share = 0.0002, between: Range = (1, 5)) -> Method:
 
 def kl_cov(share: Share = 0.0002, coef: Margin = 0.1) -> Method:
     """No clip, but a penalty on the few tokens whose log-prob and advantage covary most."""
-    losses = Unclipped(), ratios.MarkedDrift(coef)
+    losses = UnclippedPolicy(), ratios.MarkedDrift(coef)
     return _objective("kl-cov", _MECHANISM, CODE, *losses, reweighting=[HighCovariance(share)], ours=_ONCE)
 
 
@@ -123,7 +123,7 @@ def ulorl(probability: Share = 0.99, entropy: Margin = 0.2) -> Method:
 def pacs(beta: Positive = 1.0) -> Method:
     """Predicts each reply's correctness from its log-ratio, by cross-entropy."""
     paper = "Implicit Actor Critic Coupling, Li et al. 2025, arXiv 2509.02522"
-    return _objective("pacs", paper, CODE, regression.Classification(beta), advantage=None)
+    return _objective("pacs", paper, CODE, regression.ClassificationLoss(beta), advantage=None)
 
 
 def rover(rho: Positive = 1.0) -> Method:
@@ -157,7 +157,7 @@ def copg(beta: Positive = 0.06) -> Method:
         "copg",
         "Contrastive Policy Gradient, Flet-Berliac et al. 2024, arXiv 2406.19185",
         PAPER,
-        regression.Contrastive(beta),
+        regression.ContrastiveLoss(beta),
         advantage=None,
         ours="beta is the paper's best value. The loss is 2 beta times the paper's, over a group's pairs.",
     )
@@ -169,7 +169,7 @@ def drpo(lam: Positive = 0.1, tau: Positive = 10.0, delta: Margin = 1e-4, beta: 
         "drpo",
         "Decoupled Reward Policy Optimization, Li et al. 2025, arXiv 2510.04474",
         CODE,
-        regression.Discriminative(lam, tau),
+        regression.DiscriminativeLoss(lam, tau),
         regression.TrustPenalty(beta, delta),
         advantage=None,
     )

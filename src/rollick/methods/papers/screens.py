@@ -5,7 +5,7 @@ from rollick.methods.base import Margin, Method, Share
 from rollick.methods.losses import ClippedPolicy
 from rollick.methods.papers.common import CODE, PAPER, like_grpo
 from rollick.methods.stepwise import MatchedRuns, StepValues
-from rollick.rollouts.patching import Patched
+from rollick.rollouts.patching import PatchedReplay
 
 _FAMILY = "computer use"
 
@@ -39,7 +39,7 @@ def ui_s1(
             "recorded moves",
         ),
         defaults={"reward": "env"},
-        rollout=Patched(patches, tolerance),
+        rollout=PatchedReplay(patches, tolerance),
         advantage=MatchedRuns(gamma=gamma, min_deviation=min_deviation),
     )
 

@@ -39,7 +39,9 @@ function range(values) {
 
 const nearest = (points, step) => points.reduce((a, b) => (Math.abs(b[0] - step) < Math.abs(a[0] - step) ? b : a));
 
-// Each line is {name, colour, points}. `pick` is called with the step that was clicked.
+const valueAt = (points, step) => points.find((point) => point[0] === step)?.[1];
+
+// Each line is {name, colour, points}. `pick` is called with the step and the line that were clicked.
 export function chart(title, lines, { smoothing = 0, pick = null } = {}) {
   const every = lines.flatMap((line) => line.points);
   const [first, last] = range(every.map((point) => point[0]));
@@ -53,7 +55,7 @@ export function chart(title, lines, { smoothing = 0, pick = null } = {}) {
   const cursor = svg("line", { class: "cursor", y1: TOP, y2: HEIGHT - BOTTOM, visibility: "hidden" });
   function read(step) {
     const values = lines.map(({ name, colour, points }) =>
-      html("b", { title: name, style: { color: colour } }, number(nearest(points, step ?? last)[1])),
+      html("b", { title: name, style: { color: colour } }, number(step == null ? points.at(-1)[1] : valueAt(points, step))),
     );
     put(readout, step != null && `step ${step}`, values);
     cursor.setAttribute("visibility", step == null ? "hidden" : "visible");
@@ -63,6 +65,12 @@ export function chart(title, lines, { smoothing = 0, pick = null } = {}) {
     const box = event.currentTarget.getBoundingClientRect();
     const share = (((event.clientX - box.left) / box.width) * WIDTH - LEFT) / (WIDTH - LEFT - RIGHT);
     return nearest(every, first + share * (last - first))[0];
+  }
+  function click(event) {
+    const [step, box] = [stepAt(event), event.currentTarget.getBoundingClientRect()];
+    const away = ({ points }) => Math.abs(y(valueAt(points, step)) - ((event.clientY - box.top) / box.height) * HEIGHT);
+    const there = lines.filter(({ points }) => valueAt(points, step) != null);
+    pick?.(step, there.reduce((a, b) => (away(b) < away(a) ? b : a)));
   }
   read(null);
 
@@ -75,7 +83,7 @@ export function chart(title, lines, { smoothing = 0, pick = null } = {}) {
       class: pick && "pickable",
       onmousemove: (event) => read(stepAt(event)),
       onmouseleave: () => read(null),
-      onclick: (event) => pick?.(stepAt(event)),
+      onclick: click,
     },
     ticks(low, high).map((value) => [
       svg("line", { class: "grid", x1: LEFT, x2: WIDTH - RIGHT, y1: y(value), y2: y(value) }),

@@ -2,7 +2,7 @@
 
 import { chart } from "./chart.js";
 import { html, labelled, put, shown, table } from "./dom.js";
-import { ask, go, remember, state } from "./state.js";
+import { UNFILTERED, ask, go, remember, state } from "./state.js";
 
 const MAIN = /^(reward|accuracy|rewards\/.*|eval\/(.*\/)?(reward|accuracy)|length|truncated|signal|entropy|kl|loss|grad_norm|logprob_gap|seconds)$/;
 const ORDER = ["reward", "accuracy", "eval/", "rewards/", "length", "truncated", "signal", "entropy", "kl", "loss", "grad_norm"];
@@ -60,8 +60,7 @@ export function curvesView() {
       .map((name) => {
         const having = runs.filter((run) => Object.hasOwn(run.curves, name));
         const kind = name.startsWith("eval/") ? "eval" : "train";
-        const run = (having.find((each) => each.name === state().run) ?? having[0]).name;
-        const pick = (step) => go({ view: "episodes", run, kind, steps: step, task: null });
+        const pick = (step, line) => go({ ...UNFILTERED, view: "episodes", run: line.name, kind, steps: step });
         const lines = having.map((each) => ({ ...each, points: each.curves[name] }));
         return chart(name, lines, { smoothing: kind === "eval" ? 0 : +smoothing || 0, pick });
       });

@@ -2,17 +2,18 @@
 
 import { chart } from "./chart.js";
 import { choice, html, labelled, number, put, table } from "./dom.js";
-import { address, ask, go, state } from "./state.js";
+import { UNFILTERED, address, ask, go, state } from "./state.js";
+import { STATUSES } from "./transcript.js";
 
 const KINDS = { train: "trained on", eval: "evaluation", discarded: "discarded" };
-const STATUSES = { "": "any", done: "done", length: "cut off", turn_limit: "out of turns", void: "void", error: "error", failed: "reward failed" };
+const OUTCOMES = { "": "any", ...STATUSES, failed: "reward failed" };
 const PAGE = 100;
 const OF_A_TASK = 3000;
 
-function searchOf({ run, kind, steps = "", task, status, least, most, text }) {
+function searchOf({ run, kind, steps = "", task, set, status, least, most, text }) {
   const range = steps.match(/^\s*(\d*)\s*(-?)\s*(\d*)\s*$/);
   if (!range) throw new Error("Give a step such as 20, or a range such as 20-30.");
-  return { run, kind, task, status, least, most, text, first: range[1], last: range[2] ? range[3] : range[1] };
+  return { run, kind, task, set, status, least, most, text, first: range[1], last: range[2] ? range[3] : range[1] };
 }
 
 function row(episode) {
@@ -25,17 +26,21 @@ function row(episode) {
     html(
       "td",
       { class: "clip task" },
-      html("a", { href: address({ task: episode.task_id, steps: null }), title: "This task across training" }, episode.task_id),
+      html("a", { href: address({ ...UNFILTERED, task: episode.task_id, set: episode.set }), title: "This task across training" }, episode.task_id),
       episode.set && episode.set !== "eval" && ` (${episode.set})`,
     ),
     html("td", { class: `figure ${verdict}` }, number(episode.reward)),
     html("td", { class: "figure" }, number(episode.advantage, 2)),
-    html("td", {}, STATUSES[episode.failed ? "failed" : episode.status] ?? episode.status),
+    html("td", {}, OUTCOMES[episode.failed && episode.status !== "error" ? "failed" : episode.status] ?? episode.status),
     html("td", { class: "figure" }, episode.tokens),
     html("td", { class: "clip wide quiet" }, episode.prompt),
     html("td", { class: "clip wide" }, html("a", { href: link, class: "reply" }, episode.reply.trim() || "(empty)")),
   );
 }
+
+// Not of episodes that were picked by their outcome, nor of several sets' tasks that share an id.
+const hasHistory = ({ task, status, least, most, text }, rows) =>
+  task && !(status || least || most || text) && new Set(rows.map((each) => each.set)).size === 1;
 
 function history(rows, colour) {
   const byStep = new Map();
@@ -55,7 +60,7 @@ function history(rows, colour) {
 export function episodesView({ all, current }) {
   const wanted = { kind: "train", ...state(), run: current.name };
   const field = (key, attributes) =>
-    html("input", { name: key, value: wanted[key], onchange: (event) => go({ [key]: event.target.value }), ...attributes });
+    html("input", { name: key, value: wanted[key], onchange: (event) => go({ [key]: event.target.value, ...(key === "task" && { set: null }) }), ...attributes });
   const [charts, footer] = [html("div", { class: "charts" }), html("p", { class: "quiet", role: "status" })];
   const listing = table(["Step", "Task", "Reward", "Advantage", "Status", "Tokens", "Prompt", "Reply"], []);
   const notice = html("span");
@@ -65,11 +70,11 @@ export function episodesView({ all, current }) {
     html(
       "div",
       { class: "controls" },
-      labelled("Run", choice(Object.fromEntries(all.map(({ name }) => [name, name])), wanted.run, (run) => go({ run }))),
-      labelled("Episodes", choice(KINDS, wanted.kind, (kind) => go({ kind }))),
+      labelled("Run", choice(Object.fromEntries(all.map(({ name }) => [name, name])), wanted.run, (run) => go({ run, set: null }))),
+      labelled("Episodes", choice(KINDS, wanted.kind, (kind) => go({ kind, set: null }))),
       labelled("Steps", field("steps", { placeholder: "20-30", size: 7 })),
       labelled("Task", field("task", { type: "search", size: 10 })),
-      labelled("Status", choice(STATUSES, wanted.status ?? "", (status) => go({ status }))),
+      labelled("Status", choice(OUTCOMES, wanted.status ?? "", (status) => go({ status }))),
       labelled("Reward from", field("least", { type: "number", step: "any" })),
       labelled("to", field("most", { type: "number", step: "any" })),
       labelled("Text", field("text", { type: "search", size: 18 })),
@@ -91,7 +96,7 @@ export function episodesView({ all, current }) {
         if (!rows.length) put(listing.tBodies[0]);
         [rows, more] = [[...rows, ...page.rows], page.more];
         listing.tBodies[0].append(...page.rows.map(row));
-        if (wanted.task) put(charts, history(rows, current.colour));
+        put(charts, hasHistory(wanted, rows) ? history(rows, current.colour) : null);
       }
       const count = rows.length ? `${rows.length} episodes, the newest first. ` : "No stored episode matches.";
       put(footer, count, more && html("button", { onclick: load }, "More"));

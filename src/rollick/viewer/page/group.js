@@ -1,7 +1,7 @@
 // The episodes of one group side by side, or one of them alone.
 
 import { choice, html, labelled, put } from "./dom.js";
-import { address, ask, remember, state } from "./state.js";
+import { UNFILTERED, address, ask, remember, state } from "./state.js";
 import { COLOURS, task, transcript } from "./transcript.js";
 
 const largest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
@@ -36,7 +36,7 @@ export function groupView({ current }) {
     const toggle = (key) =>
       html("input", { type: "checkbox", checked: !!state()[key], onchange: (event) => set(key, event.target.checked || null) });
     const slide = (event) => ((until = +event.target.value), draw());
-    const back = { view: "episodes", step: null, offset: null };
+    const back = { ...UNFILTERED, view: "episodes", step: null, offset: null };
     put(
       node,
       html(
@@ -44,8 +44,8 @@ export function groupView({ current }) {
         { class: "controls" },
         html("h2", {}, `Task ${chosen.task_id} at step ${chosen.step}`),
         html("span", { class: "quiet" }, `${run}, ${size > episodes.length ? `${episodes.length} of ` : ""}${size} episode${size === 1 ? "" : "s"}`),
-        html("a", { href: address({ ...back, task: chosen.task_id, steps: null }) }, "This task across training"),
-        html("a", { href: address({ ...back, task: null, steps: chosen.step }) }, "All of this step"),
+        html("a", { href: address({ ...back, task: chosen.task_id, set: chosen.set }) }, "This task across training"),
+        html("a", { href: address({ ...back, steps: chosen.step }) }, "All of this step"),
       ),
       task(chosen, run, pictured),
       html(

@@ -7,6 +7,9 @@ const query = (values) =>
 
 export const address = (changes) => "#" + query({ ...state(), ...changes });
 
+// What an episode list is narrowed by. A link to a task or a step clears the rest.
+export const UNFILTERED = { steps: null, task: null, set: null, status: null, least: null, most: null, text: null };
+
 export function go(changes) {
   location.hash = address(changes);
 }

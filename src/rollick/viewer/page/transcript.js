@@ -4,14 +4,15 @@ import { html, number, shown } from "./dom.js";
 import { url } from "./state.js";
 
 const tint = (hue, strength) => `hsl(${hue} 85% 55% / ${0.6 * Math.min(Math.max(strength, 0), 1)})`;
+export const STATUSES = { done: "done", length: "cut off", turn_limit: "out of turns", void: "void", error: "error" };
 const ORIGINS = { sampled: 210, expert: 130, hint: 40 };
 
 // Each gives a token's background, and samples for the legend.
 export const COLOURS = {
   logprob: {
     name: "log-prob",
-    of: ({ logprob }) => tint(20, -(logprob ?? 0) / 5),
-    legend: [0, -1, -3, -5].map((logprob) => [number(logprob), { logprob }]),
+    of: ({ logprob }) => (logprob == null ? "hsl(0 0% 55% / 0.25)" : tint(20, -logprob / 5)),
+    legend: [...[0, -1, -3, -5].map((logprob) => [number(logprob), { logprob }]), ["not sampled", {}]],
   },
   advantage: {
     name: "advantage",
@@ -92,7 +93,7 @@ export function transcript(episode, look) {
     const notes = [
       turn.role,
       turn.origin !== "sampled" && turn.origin,
-      `${turn.output_ids.length} tokens`,
+      `${turn.output_ids.length} token${turn.output_ids.length === 1 ? "" : "s"}`,
       turn.finish === "length" && "cut off",
       turn.invalid && "invalid",
       turn.reward != null && `reward ${number(turn.reward)}`,
@@ -117,6 +118,7 @@ export function transcript(episode, look) {
 
   const verdict = episode.correct == null ? "" : episode.correct ? "good" : "bad";
   const chip = (name, value) => html("span", { class: "chip" }, name, " ", html("b", {}, value));
+  const trained = episode.turns.some((turn) => turn.trained.includes(true));
   const extras = { ...episode.metrics, ...episode.info };
   return html(
     "article",
@@ -126,7 +128,7 @@ export function transcript(episode, look) {
       { class: "headline" },
       html("b", { class: verdict }, `Reward ${number(episode.reward)}`),
       html("span", {}, `advantage ${number(episode.advantage)}`),
-      html("span", { class: "quiet" }, `${episode.status}${episode.trained ? "" : ", not trained"} · ${episode.id}`),
+      html("span", { class: "quiet" }, `${STATUSES[episode.status] ?? episode.status}${trained ? "" : ", not trained"} · ${episode.id}`),
     ),
     html("p", {}, Object.entries(episode.rewards).map(([name, value]) => chip(name, number(value)))),
     Object.entries(episode.errors ?? {}).map(([name, cause]) => block("failed", `${name} failed`, cause)),
