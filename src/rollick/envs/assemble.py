@@ -37,18 +37,18 @@ def load_env(spec: Any, tasks: Iterable[Task], stack: contextlib.ExitStack) -> C
     factory = components.prepare(found, settings, what)
     if not inspect.isclass(found):
         return factory
-    if not hasattr(found, "reset"):
+    if (reset := getattr(found, "reset", None)) is None:
         raise UsageError(f"{what} needs a method reset(task, seed), and step(action) or `tools`.")
-    if hasattr(found, "action_space") and "task" not in inspect.signature(found.reset).parameters:
+    if hasattr(found, "action_space") and "task" not in inspect.signature(reset).parameters:
         raise UsageError(
             f"{what} is Gymnasium's. Register it, and use the environment 'gymnasium' with its id."
         )
-    return functools.partial(adapters.TrlEnv, factory) if _takes_a_row(found) else factory
+    return functools.partial(adapters.TrlEnv, factory) if _takes_a_row(reset) else factory
 
 
-def _takes_a_row(kind: Any) -> bool:
+def _takes_a_row(reset: Callable[..., Any]) -> bool:
     """TRL's `reset` takes a row's columns, where rollick's takes a `task` and a `seed`."""
-    parameters = inspect.signature(kind.reset).parameters
+    parameters = inspect.signature(reset).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     if "task" not in parameters:
         return bool(parameters.keys() - {"self", "seed"})
