@@ -1,10 +1,10 @@
+import importlib.metadata
 import json
 import math
 
 import peft
 import pytest
 import tiny
-import torch
 import transformers
 
 import rollick
@@ -18,7 +18,7 @@ def test_the_folder_holds_what_the_docs_say(keys):
     more = {"reward": ["exact_match", tiny.letters], "eval_data": sets, "eval_every": 2, "kl_coef": 0.01}
     run = rollick.Run(rollick.train(**keys | more).folder)
     assert run.info["format"] == 1
-    assert run.info["versions"]["torch"] == torch.__version__
+    assert run.info["versions"]["torch"] == importlib.metadata.version("torch")
     assert run.info["hardware"]["device"] == "cpu"
     assert (run.config["group_size"], run.config["temperature"]) == (4, 1)
 
