@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import shutil
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from rollick.cli import main
 from rollick.config import Config
 from rollick.data.generators import GENERATORS
 from rollick.errors import UsageError
-from rollick.keys import Table
+from rollick.keys import TRL_KEYS, Table
 from rollick.layers import merge
 
 ODD = [[], {}, "", "~nobody-of-this-name/x", "\0", -1, 1.5, True, [3], {"name": 3}, {3: 3}, b"x", object()]
@@ -47,6 +48,8 @@ def test_no_value_of_any_key_gives_a_traceback(path, tmp_path, monkeypatch):
     ("flags", "words"),
     [
         ("--grup-size 4", "Did you mean '--group-size'"),
+        ("--beta 0.04", "Did you mean '--kl-coef'"),
+        ("--reward mine.py", "as in mine.py:NAME"),
         ("--steps many", "'steps' is 'many'"),
         ("--method dappo", "Did you mean 'dapo'"),
         ("--data empty.csv", "empty.csv"),
@@ -74,6 +77,8 @@ def test_the_command_line_exits_with_one_message(flags, words, model_folder, tmp
     ("changes", "words"),
     [
         ({"model": torch.nn.Linear(1, 1)}, "`model` is a Linear"),
+        ({"beta": 0.04}, "Did you mean 'kl_coef'"),
+        ({"dry_run": True}, "call rollick.dry_run"),
         ({"tokenizer": 3}, "`tokenizer` is a int"),
     ],
 )
@@ -101,3 +106,22 @@ def test_a_flag_reaches_any_setting_of_a_held_out_generator():
             assert merge({"eval_data": "x"}, {"eval_data": {name: 1}}) == {
                 "eval_data": {"name": "x", name: 1}
             }
+
+
+def test_what_is_suggested_for_trls_names_exists():
+    assert not TRL_KEYS.keys() & Config.model_fields.keys()
+    assert {key.partition(".")[0] for key in TRL_KEYS.values()} <= Config.model_fields.keys()
+
+
+def test_a_wrong_folder_is_told_from_a_run(keys, tmp_path):
+    with pytest.raises(UsageError, match="holds no run to resume"):
+        rollick.train(resume=True, out=tmp_path / "mistyped")
+    run = rollick.train(**keys | {"steps": 1})
+    with pytest.raises(UsageError, match=f"part of the run {run.folder}. A model's folder is given as"):
+        rollick.evaluate(run.model_path)
+    shutil.rmtree(run.model_path)
+    with pytest.raises(UsageError, match="resume it, or give its last checkpoint") as refusal:
+        rollick.evaluate(run.folder, data=["a"], reward=keys["reward"])
+    assert (
+        rollick.evaluate(model=str(refusal.value).split()[-1], data=["a"], reward=keys["reward"]).tasks == 1
+    )

@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -56,6 +57,11 @@ def test_data_shows_how_a_file_is_read(project, capsys):
     assert (first["id"], first["answer"], second["answer"]) == ("1", "007", "None")
     assert first["prompt"] == [{"role": "user", "content": "one"}]
     assert re.search("^answer +Answer$", output(capsys, "data tasks.csv"), re.MULTILINE)
+
+
+def test_data_reads_a_run_descriptions_own(project, capsys):
+    Path("own.toml").write_text("data = 'word-problems'\nsystem_prompt = 'Be brief.'")
+    assert "Be brief." in output(capsys, "data own.toml")
 
 
 def test_text_from_a_file_cannot_steer_the_terminal(project, capsys):

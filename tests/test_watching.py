@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import tiny
+import torch
 
 import rollick
 from rollick.cli import main
@@ -272,6 +273,13 @@ def test_a_dry_run_shows_a_batch_and_keeps_nothing(dry):
     assert re.search(r"Time: .* s a step, and [\d:]+ for 50 steps", text) and re.search(
         r"Memory: about 0.\d GB", text
     )
+
+
+def test_a_dry_run_from_python_leaves_a_model_object_as_it_was(keys, capsys):
+    model = tiny.model()
+    rollick.dry_run(**keys | {"model": model, "tokenizer": keys["model"]})
+    assert "| ⟦" in capsys.readouterr().out and not keys["out"].exists()
+    assert all(map(torch.equal, model.parameters(), tiny.model().parameters()))
 
 
 def test_a_dry_run_of_sft_marks_the_solution_and_its_end(dry):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rollick import gui, methods, rewards, sandbox
-    from rollick.api import evaluate, train
+    from rollick.api import dry_run, evaluate, train
     from rollick.comparison.api import compare
     from rollick.comparison.report import Comparison
     from rollick.context import Context
@@ -42,6 +42,7 @@ __all__ = [
     "UsageError",
     "View",
     "compare",
+    "dry_run",
     "evaluate",
     "gui",
     "methods",
@@ -52,7 +53,7 @@ __all__ = [
 
 # Names load at first use, so that `import rollick` and `rollick --help` stay quick.
 _HOMES = {
-    **dict.fromkeys(("train", "evaluate"), "api"),
+    **dict.fromkeys(("train", "dry_run", "evaluate"), "api"),
     **dict.fromkeys(("RollickError", "UsageError"), "errors"),
     **dict.fromkeys(("Call", "Episode", "Group", "Task", "Turn", "View"), "records"),
     **dict.fromkeys(("Env", "Step"), "envs"),

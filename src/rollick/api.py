@@ -1,4 +1,4 @@
-"""`rollick.train` and `rollick.evaluate`."""
+"""`rollick.train`, `rollick.dry_run` and `rollick.evaluate`."""
 
 import os
 from pathlib import Path
@@ -29,6 +29,17 @@ def train(config: str | os.PathLike[str] | None = None, *, recipe: str | None = 
     from rollick.launch import run_training  # Imports torch, so it comes after the checks.
 
     return run_training(resolved)
+
+
+def dry_run(config: str | os.PathLike[str] | None = None, *, recipe: str | None = None, **keys: Any) -> None:
+    """Prints one small batch of what `train` would do with these arguments, and its time and memory.
+
+    Nothing is kept, and a model passed as an object is copied first.
+    """
+    resolved = settings.resolve(config, recipe, keys)
+    from rollick.rehearsal import rehearse
+
+    rehearse(resolved)
 
 
 def evaluate(

@@ -45,6 +45,8 @@ def find(name: Any, kind: str, builtins: Mapping[str, Any]) -> Any:
     if name in builtins:
         return builtins[name]
     where, colon, attribute = name.rpartition(":")
+    if not colon and name.endswith(".py"):
+        raise UsageError(f"Say which name in that file is the {kind}, as in {name}:NAME.")
     if not colon:
         raise UsageError(
             f"Unknown {kind} '{name}'. {suggest(name, builtins)} "

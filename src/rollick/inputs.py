@@ -9,6 +9,7 @@ from rollick.errors import UsageError
 from rollick.models.chat import Chat
 from rollick.progress import Progress
 from rollick.records import Task
+from rollick.tools.formats import Format
 
 
 def read_tasks(config: Config, source: Any, what: str, progress: Progress) -> list[Task]:
@@ -88,6 +89,33 @@ def check_solutions(tasks: list[Task], chat: Chat, context: int | None) -> None:
                 f"Task {task.id} with its solution has {length} tokens, and the context holds {context}. "
                 "Shorten or remove it."
             )
+
+
+def check_calls(tasks: list[Task], format: Format, progress: Progress) -> None:
+    """Solutions are played through the tools, so they hold the calls and not the results."""
+    solutions = [(task.id, task.solution) for task in tasks if task.solution]
+    if format.call is None or not solutions:
+        return
+    for id, solution in solutions:
+        if any(part.startswith(format.result) for part in format.split(solution)[1:]):
+            raise UsageError(
+                f"The solution of task {id} writes '{format.result}' itself, which would teach the model to "
+                "make results up. Leave them out: its calls are run, and the real ones are put in."
+            )
+    if not any(format.call.search(solution) for _, solution in solutions):
+        progress.warn(
+            f"No solution calls a tool in the format '{format.name}', so they teach answering without one. "
+            f"The model is told: {format.instructions}"
+        )
+
+
+def warn_of_traces(tasks: list[Task], progress: Progress) -> None:
+    if traces := [task.id for task in tasks if task.prompt and task.prompt[-1]["role"] == "tool"]:
+        progress.warn(
+            f"The prompts of {len(traces)} tasks end with a tool's result: {_some(traces)}. Only what "
+            "follows is trained, never the call before it. To teach calls, give the question as the prompt, "
+            "and write the calls in the solution."
+        )
 
 
 def check_canvas(tasks: list[Task], chat: Chat, width: int) -> None:

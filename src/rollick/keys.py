@@ -1,4 +1,4 @@
-"""The types of configuration keys."""
+"""The types of configuration keys, and their names in TRL."""
 
 from typing import Annotated, Any
 
@@ -27,3 +27,34 @@ Texts = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_li
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+TRL_KEYS = {
+    "beta": "kl_coef",
+    "epsilon": "method.clip_low",
+    "epsilon_high": "method.clip_high",
+    "eval_dataset": "eval_data",
+    "eval_steps": "eval_every",
+    "generation_batch_size": "prompts_per_step",
+    "gradient_accumulation_steps": "prompts_per_step",
+    "learning_rate": "lr",
+    "loss_type": "method",
+    "lr_scheduler_type": "lr_schedule",
+    "max_completion_length": "max_new_tokens",
+    "max_prompt_length": "max_prompt_tokens",
+    "max_steps": "steps",
+    "num_generations": "group_size",
+    "num_iterations": "updates_per_batch",
+    "num_train_epochs": "epochs",
+    "output_dir": "out",
+    "peft_config": "lora_rank",
+    "per_device_train_batch_size": "prompts_per_step",
+    "processing_class": "tokenizer",
+    "report_to": "trackers",
+    "reward_funcs": "reward",
+    "save_steps": "save_every",
+    "save_total_limit": "keep_checkpoints",
+    "target_modules": "lora_targets",
+    "train_dataset": "data",
+}
+"""What to suggest for a name from TRL, where spelling is no guide: `beta` is not `betas`."""

@@ -200,6 +200,8 @@ def run_evaluation(config: Config, is_training_data: bool) -> Evaluation:
         placement.check_resources(config, train=False)
         if is_training_data:
             progress.warn("The run has no eval_data, so this scores its training data.")
+        if unused := _trained_with(config):
+            progress.warn(unused)
         if (method := load_method(config.method)).assessment:
             raise UsageError(
                 "A reward model writes no replies to score. Its run's evals.jsonl has its accuracy."
@@ -226,6 +228,21 @@ def run_evaluation(config: Config, is_training_data: bool) -> Evaluation:
         )
 
 
+def _trained_with(config: Config) -> str | None:
+    """A warning, if a run's model is to be scored without anything that it was trained to act on."""
+    keys = ("tools", "env", "agent", "rollout")
+    if not isinstance(config.model, str) or any(getattr(config, key) for key in keys):
+        return None
+    for folder in (Path(config.model), Path(config.model).parent):
+        with contextlib.suppress(UsageError):
+            if had := [key for key in keys if Run(folder).config.get(key)]:
+                return (
+                    f"This model was trained with `{had[0]}`, and is scored without. "
+                    f"For the run's own settings: rollick eval {folder}"
+                )
+    return None
+
+
 def _complete(config: Config, method: Method, source: ModelSource, tasks: int, out: Path) -> Config:
     """Fills in the settings whose defaults depend on the method, the model or the data."""
     steps = config.steps or math.ceil(round((config.epochs or 1) * tasks / config.prompts_per_step, 9))
@@ -234,10 +251,17 @@ def _complete(config: Config, method: Method, source: ModelSource, tasks: int, o
 
 
 def describe_run(setup: Setup) -> dict[str, Any]:
+    tools = {
+        "format": setup.format.name,
+        "instructions": setup.format.instructions,
+        "stop": list(setup.format.stop),
+        "schemas": [tool.schema for tool in setup.toolbox.tools.values()],
+    }
     return {
         "config": manifest.describe_config(setup.config),
         "versions": manifest.versions(),
         "tasks": len(setup.tasks),
+        **({"tools": tools} if setup.format.name else {}),
         "fingerprints": {
             "data": fingerprint(setup.tasks),
             "eval_data": {name: fingerprint(each) for name, each in setup.sets.items()},

@@ -90,6 +90,7 @@ def describe_batch(
 ) -> dict[str, Any]:
     turns = [turn for group in kept for episode in group.episodes for turn in episode.turns]
     lags = [version - each for turn in turns for each in turn.versions]
+    played = [call for turn in turns if turn.origin == "expert" for call in turn.calls]
     drawn = {each.group for each in sampled}
     fresh = [group for group in kept if group.id in drawn]  # Not those that are replayed.
 
@@ -106,6 +107,7 @@ def describe_batch(
         "groups": len(fresh if drawn else kept),
         "discarded_groups": len(drawn) - len(fresh),
         "signal": mean(map(has_signal, fresh)) if any(each.reward is not None for each in sampled) else None,
+        **({"expert_failed_calls": mean(call.failed for call in played)} if played else {}),
     }
 
 

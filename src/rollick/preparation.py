@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 
 from rollick import inputs
 from rollick.config import Config, Diffusion
@@ -33,6 +34,10 @@ def require(config: Config, *keys: str) -> None:
     needed = (key for key in keys if not (key == "reward" and config.rewards_itself))
     if missing := [key for key in needed if getattr(config, key) is None]:
         flags = " and ".join(f"--{key}" for key in missing)
+        if config.resume and not Path(config.out or "", "run.json").exists():
+            raise UsageError(
+                f"{config.out} holds no run to resume. Correct `out`, or to start one give {flags}."
+            )
         raise UsageError(
             f"The run has no {' and no '.join(missing)}. Give {flags}, a TOML file or a --recipe."
         )
@@ -62,6 +67,7 @@ class Setup:
         self.scoring: Scoring | None = self.scorer
         self.toolbox = self._setting.toolbox
         inputs.warn_of_overlap(self.tasks, self.sets, progress)
+        inputs.warn_of_traces(self.tasks, progress)
 
         progress.doing("loading the model")
         self.cast = Cast(config, method, [*held_out, *self.tasks], stack)
@@ -72,7 +78,8 @@ class Setup:
                 "The tokenizer has no chat template, so prompts are plain text. "
                 "chat_template = false says so."
             )
-        formats.choose(config.tool_format, chat, list(self._setting.toolbox.tools.values()), None)
+        tools = list(self._setting.toolbox.tools.values())
+        self.format = formats.choose(config.tool_format, chat, tools, config.tool_prompt)
         if context is not None and context < self._setting.max_context_tokens:
             self._setting = dataclasses.replace(self._setting, max_context_tokens=context)
         diffusion = self.source.diffusion is not None
@@ -92,6 +99,7 @@ class Setup:
         }
         if train and {"solution", "some solutions"} & set(method.needs):
             inputs.check_solutions(self.tasks, chat, context)
+            inputs.check_calls(self.tasks, self.format, progress)
             inputs.check_canvas(self.tasks if diffusion else [], chat, config.max_new_tokens)
 
     def context(self) -> Context:

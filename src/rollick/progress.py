@@ -93,6 +93,9 @@ class Progress:
             f"{verb} {config['model']} with {method} on {info['tasks']} tasks for {self._steps} steps "
             f"({hardware['device']}, {hardware['precision']}{where})."
         )
+        if tools := info.get("tools"):
+            names = ", ".join(each["function"]["name"] for each in tools["schemas"])
+            self.say(f"Tools, in the format '{tools['format']}': {names}")
         self.say(f"Run folder: {config['out']}")
         if step:
             self.say(f"Resuming after step {step}.")

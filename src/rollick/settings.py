@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from rollick import recipes
 from rollick.config import Config, Role
 from rollick.errors import UsageError, one_line, suggest
+from rollick.keys import TRL_KEYS
 from rollick.layers import CODE, COMPONENTS, Layer, is_table, merge
 from rollick.methods.assemble import load_method
 from rollick.paths import expanded
@@ -94,6 +95,9 @@ def _explain(problem: Mapping[str, Any]) -> str:
     ]
     if len(path) > 1 and not of_role and path[-1] in Config.model_fields:
         return f"'{path[-1]}' is not a key of '{path[-2]}'. In a TOML file, put it above the first [table]."
+    homes += [TRL_KEYS[path[0]]] if len(path) == 1 and path[0] in TRL_KEYS else []
+    if path == ["dry_run"]:
+        return "'dry_run' is not a key. Give --dry-run, or call rollick.dry_run in place of rollick.train."
     hint = f"Did you mean '{homes[0]}'?" if homes else suggest(path[-1], table.model_fields)
     return f"Unknown key '{'.'.join(path)}'. {hint}"
 

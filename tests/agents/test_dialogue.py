@@ -298,3 +298,68 @@ def test_a_solution_that_would_be_trained_otherwise_than_written_is_refused(
         train(
             None, template, method="sft", data=[{"prompt": "a", "solution": f"{ADD} 5"}], tools=add, **changes
         )
+
+
+@pytest.mark.parametrize(
+    ("tools", "solution"),
+    [(add, f"{ADD}\n<result>5</result> 5"), ("python", "```python\n1\n```\nCode execution result: 1\n1")],
+)
+def test_a_solution_that_makes_up_a_result_is_refused(train, tools, solution):
+    with pytest.raises(UsageError, match="task 1 writes .* itself"):
+        train(None, method="sft", data=[{"prompt": "a", "solution": solution}], tools=tools)
+
+
+TRACE = [
+    {"role": "user", "content": "a"},
+    {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [{"function": {"name": "add", "arguments": {"a": 5}}}],
+    },
+    {"role": "tool", "content": "5"},
+    {"role": "assistant", "content": "5"},
+]
+
+
+@pytest.mark.parametrize(
+    ("row", "warning"),
+    [
+        ({"prompt": "a", "solution": f"{ADD} 5"}, None),
+        ({"prompt": "a", "solution": "<sum>2 3</sum> 5"}, "No solution calls a tool in the format 'tags'"),
+        ({"prompt": "a", "solution": '<add>{"c": 1}</add> 5'}, "The solutions' tool calls fail"),
+        ({"messages": TRACE}, "end with a tool's result"),
+    ],
+)
+def test_solutions_that_teach_no_working_call_get_a_warning(train, capsys, row, warning):
+    train(None, method="sft", data=[row], tools=add)
+    shown = capsys.readouterr().err
+    assert warning in shown if warning else "WARNING" not in shown
+
+
+def test_a_last_message_with_calls_is_no_solution(train):
+    with pytest.raises(UsageError, match="solution"):
+        train(None, method="sft", data=[{"messages": [TRACE[0], TRACE[1] | {"content": "So."}]}], tools=add)
+
+
+def test_run_json_is_enough_to_rebuild_the_context_in_plain_transformers(train):
+    run = train([ADD, "5"], tools=add)
+    told, (_, last) = run.info["tools"], next(run.episodes())["turns"]
+    assert (told["format"], told["stop"], told["schemas"][0]["function"]["name"]) == (
+        "tags",
+        ["<result>"],
+        "add",
+    )
+    texts = told["instructions"], "go", ADD, "<result>5</result>"
+    roles = "system", "user", "assistant", "user"
+    messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
+    plain = scripted.tokenizer().apply_chat_template(messages, add_generation_prompt=True)
+    assert plain["input_ids"] == last["prompt_ids"]
+
+
+def test_scoring_an_agents_model_without_its_tools_gets_a_warning(train, capsys):
+    run = train([ADD, "5"], tools=add)
+    keys = {"model": run.model_path, "data": [{"prompt": "x", "answer": "5"}], "reward": "math"}
+    rollick.evaluate(**keys, tools=add)
+    assert "WARNING" not in capsys.readouterr().err
+    rollick.evaluate(**keys)
+    assert "trained with `tools`, and is scored without" in capsys.readouterr().err

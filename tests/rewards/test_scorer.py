@@ -356,3 +356,30 @@ def test_vote(spec, same, other, silent):
     assert len(set(votes)) == 1
     assert another not in (None, votes[0])
     assert none is None
+
+
+def test_text_becomes_the_number_that_a_parameter_is_annotated_as():
+    def reward(answer: int, level: "float", hard: bool | None, tag, bonus: int = 100):
+        return answer * level + hard + bonus * (tag == "007")
+
+    columns = {"level": "1.5", "hard": "false", "tag": "007", "bonus": ""}
+    assert score(reward, columns=columns)[0].reward == 7 * 1.5 + 100
+    with pytest.raises(UsageError, match="asks for `level: float`, and task t1 has 'high'"):
+        score(reward, columns=columns | {"level": "high"})
+
+
+def test_a_column_with_a_records_name_is_told_apart_by_the_annotation():
+    def column(task: str):
+        return task == "sums"
+
+    def record(task: Task):
+        return task.id == "t1"
+
+    assert score([column, record], columns={"task": "sums"})[0].reward == 2
+    with pytest.raises(UsageError, match="both a column and rollick's record"):
+        score(lambda task: task == "sums", columns={"task": "sums"})
+
+
+def test_a_wrong_parameter_is_shown_each_choice_once():
+    with pytest.raises(UsageError, match=r"episode, task, answer, Question\. A"):
+        score(lambda zzz: 0, columns={"prompt": "", "Question": ""})

@@ -25,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if not words or words[0].startswith("-"):
             _overview().parse_args(words or ["--help"])
+        elif words[0].endswith(".toml"):
+            raise UsageError(f"Name a command first, as in: rollick train {words[0]}")
         elif words[0] not in COMMANDS:
             raise UsageError(f"Unknown command '{words[0]}'. {suggest(words[0], COMMANDS)}")
         from rollick.cli import commands, comparing

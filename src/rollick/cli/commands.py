@@ -5,11 +5,13 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pydantic.fields import FieldInfo
+
 from rollick import api, recipes, settings
 from rollick.cli import COMMANDS
 from rollick.cli.flags import Parser
 from rollick.config import Config, Eval
-from rollick.errors import printable
+from rollick.errors import UsageError, printable
 from rollick.layers import merge
 from rollick.methods.reference import listing
 from rollick.runs.files import to_json
@@ -27,13 +29,7 @@ def train_command(words: Sequence[str]) -> None:
     )
     parser.add_keys(Config.model_fields)
     arguments, keys = parser.parse(words)
-    if not arguments.dry_run:
-        api.train(arguments.file, recipe=arguments.recipe, **keys)
-        return
-    config = settings.resolve(arguments.file, arguments.recipe, keys)
-    from rollick.dry_run import dry_run
-
-    dry_run(config)
+    (api.dry_run if arguments.dry_run else api.train)(arguments.file, recipe=arguments.recipe, **keys)
 
 
 def view_command(words: Sequence[str]) -> None:
@@ -58,8 +54,11 @@ def view_command(words: Sequence[str]) -> None:
 def eval_command(words: Sequence[str]) -> None:
     parser = _run_parser("eval", "[RUN.toml | RUN_FOLDER] [--model M] [--data F] [--reward R] [--json] ...")
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
-    parser.add_keys(Eval.model_fields)
+    parser.add_keys(Eval.model_fields, shown=Eval.model_fields.keys() - {"before", "after"})
     others = {name: field for name, field in Config.model_fields.items() if name not in Eval.model_fields}
+    others["data"] = FieldInfo(
+        default=None, description="The tasks to score. By default the run's eval_data."
+    )
     parser.add_keys(
         others,
         shown=(
@@ -90,11 +89,14 @@ def data_command(words: Sequence[str]) -> None:
     parser = Parser(
         "data", COMMANDS["data"] + " Dots reach its settings, as in --data.rows 0:100.", "FILE [--json] ..."
     )
-    parser.add_argument("file", metavar="FILE", help="A file, a Hub data set or a generator.")
+    parser.add_argument("file", metavar="FILE", help="A file, a Hub data set, a generator or a RUN.toml.")
     parser.add_argument("--json", action="store_true", help="Print every task, one JSON object a line.")
     parser.add_keys({key: Config.model_fields[key] for key in _PROMPT_KEYS})
     arguments, keys = parser.parse(words)
-    config = settings.validate(merge({"data": arguments.file}, keys))
+    is_run = arguments.file.endswith(".toml")
+    layers = settings.given_layers(arguments.file, None, {}) if is_run else [{"data": arguments.file}]
+    if (config := settings.validate(merge(*layers, keys))).data is None:
+        raise UsageError(f"{arguments.file} names no `data`.")
     tasks, notes = describe(config.data, **{key: getattr(config, key) for key in _PROMPT_KEYS})
     if arguments.json:
         for task in tasks:

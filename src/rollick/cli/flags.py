@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from pydantic.fields import FieldInfo
 
 from rollick.errors import UsageError, suggest
-from rollick.keys import Table
+from rollick.keys import TRL_KEYS, Table
 
 _OPEN_TABLES = (
     "data",
@@ -131,6 +131,8 @@ class Parser(argparse.ArgumentParser):
         flags = [each for each in self._option_string_actions if not each.startswith("--no-")]
         if inside := [each for each in flags if each.endswith(f".{flag[2:]}")]:
             return f"Did you mean '{inside[0]}'?"
+        if self._keys and (key := TRL_KEYS.get(flag[2:].replace("-", "_"))):
+            return f"Did you mean '--{key.replace('_', '-')}'?"
         hint = suggest(flag, flags)
         return hint if hint.startswith("Did") else f"See {self.prog} --help."
 

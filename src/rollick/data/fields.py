@@ -27,7 +27,8 @@ def read_prompt(row: Mapping[str, Any], layout: Layout) -> tuple[list[Message], 
             return [{"role": "user", "content": text}], True, None
     else:
         if messages and messages[-1]["role"] == "assistant" and not layout.prefilled:
-            reply = text_of(messages.pop())
+            last = messages.pop()
+            reply = None if last.get("tool_calls") else text_of(last)  # Its text alone is not the reply.
         if any(each["role"] == "user" and as_text(each.get("content") or "").strip() for each in messages):
             return messages, False, reply
     cause = "is empty" if not messages else "has no user message with content"

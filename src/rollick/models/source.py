@@ -290,9 +290,9 @@ def locate(name: Any) -> tuple[str, str | None]:
     if (path / "model").is_dir() and not (path / "config.json").exists():
         name = str(several if (several := path / "model" / POLICY).is_dir() else path / "model")
     elif (path / "run.json").exists():
-        raise UsageError(
-            f"The run {name} has not finished, or only collects. Resume it, or name one of its checkpoints/."
-        )
+        kept = sorted(path.glob("checkpoints/step-*/model"))
+        instead = f", or give its last checkpoint as `model`: {kept[-1].parent}" if kept else "."
+        raise UsageError(f"The run {name} has no trained model. If it has not finished, resume it{instead}")
     elif not path.is_dir() and (path.exists() or name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise UsageError(f"There is no model folder {name}. Give a folder or a name on the Hugging Face Hub.")
     adapter = transformers.utils.find_adapter_config_file(name)

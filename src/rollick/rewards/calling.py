@@ -3,11 +3,14 @@
 import ast
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from rollick.data.messages import last_question, text_of
 from rollick.data.rows import fold
@@ -101,6 +104,8 @@ _VERL: dict[str, Source] = {
 }
 _TRL_HOOKS = ("trainer_state", "log_metric", "log_extra")
 _MISSING: Any = object()
+_RECORDS = ("task", "episode")
+_NUMBERS: dict[str, TypeAdapter[Any]] = {kind.__name__: TypeAdapter(kind) for kind in (int, float, bool)}
 
 
 class Caller:
@@ -115,6 +120,9 @@ class Caller:
         self.batched = "completions" in parameters or "prompts" in parameters or ids_only
         self.verl = not self.batched and "solution_str" in parameters
         self.sources = _TRL if self.batched else _OWN | _VERL if self.verl else _OWN
+        self.hints = {name: _hint(each) for name, each in parameters.items()}
+        columns = [name for name in _RECORDS if self.hints.get(name) in ("str", *_NUMBERS)]
+        self.sources = {name: each for name, each in self.sources.items() if name not in columns}
         self.fixed = {*settings, *(function.keywords if isinstance(function, functools.partial) else ())}
         self.positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_ONLY]
         self.required = {
@@ -126,8 +134,14 @@ class Caller:
     def check(self, task: Task) -> None:
         for name, required in self.required.items():
             supplied = name in self.sources or (self.batched and name in _TRL_HOOKS)
-            if required and not supplied and self._field(task, name) is _MISSING:
-                remedy = suggest(name, [*task.columns, *self.sources])
+            if supplied and name in _RECORDS and name in task.columns and not self.hints[name]:
+                raise UsageError(
+                    f"{self.what} asks for '{name}', which is both a column and rollick's record. "
+                    f"Annotate it: `{name}: str` for the column, or `{name}: rollick.{name.title()}`."
+                )
+            if not supplied and self._field(task, name) is _MISSING and required:
+                mapped = [key for key in ("answer", "solution") if getattr(task, key) is not None]
+                remedy = suggest(name, dict.fromkeys([*self.sources, *mapped, *task.columns]))
                 if name in ("answer", "ground_truth", "solution"):
                     remedy = f"Give every row one; the columns are: {', '.join(task.columns) or 'none'}."
                 raise UsageError(
@@ -171,6 +185,19 @@ class Caller:
         return row
 
     def _field(self, task: Task, name: str) -> Any:
+        """Text, such as a CSV cell, becomes the number or truth value that its parameter is annotated as."""
+        value, kind = self._written(task, name), self.hints.get(name, "")
+        if self.batched or kind not in _NUMBERS or not isinstance(value, str):
+            return value
+        try:
+            return _NUMBERS[kind].validate_python(value) if value.strip() else _MISSING
+        except ValidationError as error:
+            raise UsageError(
+                f"{self.what} asks for `{name}: {kind}`, and task {task.id} has {value!r:.80}. "
+                "Correct the row or the annotation."
+            ) from error
+
+    def _written(self, task: Task, name: str) -> Any:
         """A column, or the task's answer or solution. TRL's functions see the columns first."""
         mapped = {"answer": task.answer, "solution": task.solution}
         if self.verl:
@@ -183,6 +210,14 @@ class Caller:
         if key is None or (name in mapped and not self.batched and task.columns[key] in (None, "")):
             return _MISSING
         return task.columns[key]
+
+
+def _hint(parameter: inspect.Parameter) -> str:
+    """Its annotation as text, without `| None`. Empty if it has none."""
+    if parameter.annotation is parameter.empty:
+        return ""
+    text = inspect.formatannotation(parameter.annotation).strip("'")
+    return re.sub(r"^Optional\[(.*)\]$", r"\1", text).removesuffix(" | None")
 
 
 def _hooks(episodes: Sequence[Episode], step: int, steps: int) -> dict[str, Any]:

@@ -33,7 +33,11 @@ class Run:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = expanded(folder).absolute()
         if not os.path.isfile(self.folder / "run.json"):
-            raise UsageError(f"{folder} is not a run folder: it has no run.json.")
+            around = next((each for each in self.folder.parents if os.path.isfile(each / "run.json")), None)
+            remedy = f" It is part of the run {around}." if around else ""
+            if any(os.path.isfile(self.folder / name) for name in ("config.json", "adapter_config.json")):
+                remedy += " A model's folder is given as `model`."
+            raise UsageError(f"{folder} is not a run folder: it has no run.json.{remedy}")
         info = self.info
         if not isinstance(found := info.get("format"), int) or (
             found == FORMAT and not all(isinstance(info.get(key), dict) for key in ("config", "fingerprints"))

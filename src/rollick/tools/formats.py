@@ -26,6 +26,7 @@ _PROBE = {
 class Format:
     """The format of a dialogue without tools, and the base of the others."""
 
+    name = ""
     schemas: Schemas = ()
     """For the chat template."""
     instructions = ""
@@ -33,6 +34,10 @@ class Format:
     """Whether they can go in a system message. Otherwise they open the first one."""
     stop: tuple[str, ...] = ()
     until: Until | None = None
+    call: re.Pattern[str] | None = None
+    """Finds a call in an expert's text."""
+    result = ""
+    """What opens a tool's result."""
 
     def read(self, turn: Turn) -> tuple[Message, list[Call]]:
         """The reply as a message, and its calls. One that cannot be read has `failed`, and says why."""
@@ -55,11 +60,19 @@ class Format:
 
     def split(self, solution: str) -> list[str]:
         """An expert's text as the replies that it consists of."""
-        return [solution]
+        if self.call is None:
+            return [solution]
+        parts = []
+        while found := self.call.search(solution):
+            parts.append(solution[: found.end()].strip())
+            solution = solution[found.end() :]
+        return [*parts, solution.strip()] if solution.strip() else parts
 
 
 class Native(Format):
     """The chat template's own. The tokenizer's response template reads it, or else it must be JSON."""
+
+    name = "native"
 
     def __init__(self, chat: Chat, schemas: Schemas) -> None:
         self._chat, self.schemas = chat, schemas
@@ -105,12 +118,15 @@ class Native(Format):
 class Tags(Format):
     """`<search>a query</search>`, or JSON arguments between the tags. Results come back as the user's."""
 
-    stop = ("<result>",)  # The model has begun to make one up.
+    name = "tags"
+    call: re.Pattern[str]
+    result = "<result>"
+    stop = (result,)  # The model has begun to make one up.
 
     def __init__(self, tools: Sequence[Tool]) -> None:
         self._tools = {tool.name: tool for tool in tools}
         names = "|".join(map(re.escape, self._tools))
-        self._pattern = re.compile(rf"<({names})>(.*?)(</\1>|\Z)", re.S)
+        self.call = re.compile(rf"<({names})>(.*?)(</\1>|\Z)", re.S)
         lines = [
             f"<{t.name}>{_outline(t)}</{t.name}> {' '.join(t.description.split())}".strip() for t in tools
         ]
@@ -119,7 +135,7 @@ class Tags(Format):
         )
 
     def read(self, turn: Turn) -> tuple[Message, list[Call]]:
-        found = self._pattern.findall(turn.text.rpartition("</think>")[2])[:MAX_CALLS]
+        found = self.call.findall(turn.text.rpartition("</think>")[2])[:MAX_CALLS]
         return super().read(turn)[0], [self._call(*each) for each in found]
 
     def _call(self, name: str, body: str, closing: str) -> Call:
@@ -149,17 +165,17 @@ class Tags(Format):
             result.append({"role": "user", "content": f"{earlier}<result>{message['content']}</result>"})
         return result
 
-    def split(self, solution: str) -> list[str]:
-        return _cut_after(self._pattern, solution)
-
 
 class Code(Format):
     """A fenced block ends the reply. Its output follows in the same message, and the model writes on."""
 
+    name = "code"
+    result = "Code execution result:"
     instructions = "You can run Python. Write it in a ```python block, and what it prints is shown to you."
     until: Until = Until(
         re.compile(rf"\A(?>{_OTHER_BLOCK}|(?!{_OPENING}).)*+{_OPENING}(.*?)\n```", re.S), "```"
     )
+    call = until.pattern
 
     def __init__(self, tools: Sequence[Tool]) -> None:
         if len(tools) != 1 or not tools[0].sole_text:
@@ -176,15 +192,12 @@ class Code(Format):
         for message in messages:
             text = message["content"]
             if message["role"] == "tool":
-                text = f"\nCode execution result: {text}\n" if text else "\n"
+                text = f"\n{self.result} {text}\n" if text else "\n"
             if message["role"] in ("tool", "assistant") and result and result[-1]["role"] == "assistant":
                 result.append({"role": "assistant", "content": result.pop()["content"] + text})
             else:
                 result.append(message)
         return result
-
-    def split(self, solution: str) -> list[str]:
-        return _cut_after(self.until.pattern, solution)
 
 
 def choose(
@@ -208,14 +221,6 @@ def choose(
 
 def call_id(index: int) -> str:
     return f"call{index:05}"  # Mistral's templates want nine letters and digits.
-
-
-def _cut_after(pattern: re.Pattern[str], text: str) -> list[str]:
-    parts = []
-    while found := pattern.search(text):
-        parts.append(text[: found.end()].strip())
-        text = text[found.end() :]
-    return [*parts, text.strip()] if text.strip() else parts
 
 
 def _marker_of(chat: Chat, asked: list[Message]) -> str:

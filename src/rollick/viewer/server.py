@@ -70,7 +70,9 @@ def open_server(folders: Sequence[str], host: str = "127.0.0.1", port: int | Non
     try:
         return Server(catalogue, host, port or 0)
     except (OSError, OverflowError) as error:
-        raise UsageError(f"Cannot listen on {host}, port {port or PORT}: {one_line(error)}") from error
+        raise UsageError(
+            f"Cannot listen on {host}, port {port or PORT}: {one_line(error)}. Try another --port."
+        ) from error
 
 
 class _Handler(BaseHTTPRequestHandler):

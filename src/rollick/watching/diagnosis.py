@@ -58,7 +58,8 @@ class Doctor:
     def findings(self) -> list[Finding]:
         """Those that hold now."""
         trends = self._failing_rewards, self._cut_off, self._no_signal, self._collapse, self._overfitting
-        checks = (self._disagreement, *(trends if len(self._recent) >= self._least else ()))
+        at_once = self._disagreement, self._failing_solutions
+        checks = (*at_once, *(trends if len(self._recent) >= self._least else ()))
         return [found for check in checks if self._recent and (found := check())]
 
     def _mean(self, key: str, records: Iterable[Record] | None = None) -> float | None:
@@ -89,6 +90,16 @@ class Doctor:
             "The updates are not those of the policy that wrote the replies.",
             advice,
             repeats=True,
+        )
+
+    def _failing_solutions(self) -> Finding | None:
+        if (share := self._mean("expert_failed_calls") or 0) <= 0.25:
+            return None
+        return Finding(
+            "failing-solutions",
+            "The solutions' tool calls fail",
+            f"In {self._span}, {share:.0%} of them did, and the model is taught what follows all the same.",
+            "Unless that is meant, read their results in a dry run or the viewer, and correct the calls.",
         )
 
     def _failing_rewards(self) -> Finding | None:

@@ -1,6 +1,7 @@
-"""`rollick train --dry-run`: a small step of the real loop to show, and another to time. Nothing is kept."""
+"""The dry run: a small step of the real loop to show, and another to time. Nothing is kept."""
 
 import contextlib
+import copy
 import itertools
 import math
 import tempfile
@@ -28,7 +29,8 @@ CHARACTERS = 3000
 
 
 @explaining_memory()
-def dry_run(config: Config) -> None:
+def rehearse(config: Config) -> None:
+    config = config.model_copy(update={"model": copy.deepcopy(config.model)})  # An object trains in place.
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         out = Path(scratch, "run")
         progress = stack.enter_context(Progress(False, out))
