@@ -17,6 +17,7 @@ from common import MODEL, heading, row
 
 import rollick
 from rollick import sandbox
+from rollick.models.causal import CausalLM
 
 EPISODES, TURNS, TOKENS = 32, 6, 4
 MEDIAN_SECONDS, SPREAD, LONGEST_SECONDS = 0.5, 1.5, 20
@@ -58,11 +59,11 @@ def rollout_seconds(model: str, lock_step: bool) -> float:
 
 def computed_tokens(model: str) -> tuple[int, int, int]:
     """Of a step of four-turn episodes: the distinct context tokens, the engine's and the learner's."""
-    counts, embed = {True: 0, False: 0}, torch.nn.Embedding.forward
+    counts, hidden = {True: 0, False: 0}, CausalLM.hidden
 
-    def counting(layer: torch.nn.Embedding, ids: torch.Tensor) -> torch.Tensor:
-        counts[torch.is_inference_mode_enabled()] += ids.numel()
-        return embed(layer, ids)
+    def counting(policy: CausalLM, ids: Any, *rest: Any) -> torch.Tensor:
+        counts[torch.is_inference_mode_enabled()] += len(ids)
+        return hidden(policy, ids, *rest)
 
     class Lookup:
         async def reset(self, task: rollick.Task) -> None:
@@ -72,11 +73,12 @@ def computed_tokens(model: str) -> tuple[int, int, int]:
             await asyncio.sleep(random.random() / 2)
             return rollick.Step(f"That was {len(action)} characters. Go on.", reward=random.random())
 
-    with tempfile.TemporaryDirectory() as out, mock.patch.object(torch.nn.Embedding, "forward", counting):
+    with tempfile.TemporaryDirectory() as out, mock.patch.object(CausalLM, "hidden", counting):
         keys = {"prompts_per_step": 4, "group_size": 4, "max_turns": 4, "max_new_tokens": 24, "steps": 1}
         run = rollick.train(model=model, data="word-problems", env=Lookup, out=out, quiet=True, **keys)
         episodes = list(run.episodes())
     assert all(len(each["turns"]) == 4 for each in episodes)
+    assert all(counts.values()), "The passes went by uncounted."
     # Each group's prompt, and what each episode added to it. Nothing follows its last token.
     prompts = {each["group"]: len(each["turns"][0]["prompt_ids"]) for each in episodes}
     ends = ((each["turns"][-1], prompts[each["group"]]) for each in episodes)
