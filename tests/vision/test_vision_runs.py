@@ -111,7 +111,7 @@ def test_a_tools_picture_outlasts_the_cut_of_its_text(seeing):
     def zoom(where: str):
         return [sighted.image(7), "x" * 100]
 
-    row = {"prompt": "q", "solution": "<zoom>a</zoom><result>x</result>b"}
+    row = {"prompt": "q", "solution": "<zoom>a</zoom>b"}
     run = rollick.train(**seeing | {"method": "sft", "data": [row], "tools": zoom, "max_tool_output": 16})
     first, second = next(run.episodes())["turns"]
     assert first["observation"] == f"{'x' * 8}...{'x' * 8}{Picture.of(sighted.image(7))}"
