@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rollick import settings, stages
 from rollick.errors import UsageError
-from rollick.layers import Layer, is_table, merge
+from rollick.layers import INTERACTION, Layer, is_table, merge
 from rollick.runs.manifest import holds_object
 from rollick.runs.run import Run
 
@@ -77,7 +77,7 @@ def evaluate(
 def _stored(run: Run, keys: dict[str, Any]) -> Layer:
     """A run's settings. What it was given as Python objects must be given again, if it changes the score."""
     config = run.config
-    needed = {"reward", "tools", "env", "agent", "rollout", *([] if "data" in keys else ["eval_data"])}
+    needed = {"reward", *INTERACTION, *([] if "data" in keys else ["eval_data"])}
     needed |= {"method"} if config.get("tools") or config.get("env") else set()
     roles = config["roles"] = config.get("roles", {})
     for name, role in roles.items():

@@ -15,6 +15,7 @@ from rollick.errors import LearnerLost, RollickError, UsageError
 from rollick.evaluation import Evaluation, measure, roll_out_set
 from rollick.hardware import explaining_memory
 from rollick.interrupts import Interrupts
+from rollick.layers import INTERACTION
 from rollick.learner.critic import critic_source
 from rollick.loop import Loop, State
 from rollick.methods.assemble import check_method, for_diffusion, load_method, with_correction, with_kl
@@ -230,12 +231,11 @@ def run_evaluation(config: Config, is_training_data: bool) -> Evaluation:
 
 def _trained_with(config: Config) -> str | None:
     """A warning, if a run's model is to be scored without anything that it was trained to act on."""
-    keys = ("tools", "env", "agent", "rollout")
-    if not isinstance(config.model, str) or any(getattr(config, key) for key in keys):
+    if not isinstance(config.model, str) or any(getattr(config, key) for key in INTERACTION):
         return None
     for folder in (Path(config.model), Path(config.model).parent):
         with contextlib.suppress(UsageError):
-            if had := [key for key in keys if Run(folder).config.get(key)]:
+            if had := [key for key in INTERACTION if Run(folder).config.get(key)]:
                 return (
                     f"This model was trained with `{had[0]}`, and is scored without. "
                     f"For the run's own settings: rollick eval {folder}"

@@ -7,7 +7,8 @@ from rollick.errors import UsageError
 
 Layer = dict[str, Any]
 
-CODE = ("reward", "method", "correction", "tools", "env", "agent", "rollout", "trackers", "callbacks")
+INTERACTION = ("tools", "env", "agent", "rollout")
+CODE = ("reward", "method", "correction", *INTERACTION, "trackers", "callbacks")
 COMPONENTS = ("data", "eval_data", *CODE)
 _DATA_SETTINGS = {
     *("rows", "shuffle_seed", "split", "subset", "encoding", "delimiter", "format"),

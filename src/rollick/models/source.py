@@ -31,6 +31,7 @@ from rollick.models.chat import Chat
 from rollick.models.diffusion import DiffusionLM
 from rollick.models.vision_chat import VisionChat, load_processor
 from rollick.records import POLICY
+from rollick.runs.run import by_step
 
 
 class ModelSource:
@@ -290,8 +291,8 @@ def locate(name: Any) -> tuple[str, str | None]:
     if (path / "model").is_dir() and not (path / "config.json").exists():
         name = str(several if (several := path / "model" / POLICY).is_dir() else path / "model")
     elif (path / "run.json").exists():
-        kept = sorted(path.glob("checkpoints/step-*/model"))
-        instead = f", or give its last checkpoint as `model`: {kept[-1].parent}" if kept else "."
+        kept = [each for each in by_step(path / "checkpoints").values() if (each / "model").exists()]
+        instead = f", or give its last checkpoint as `model`: {kept[-1]}" if kept else "."
         raise UsageError(f"The run {name} has no trained model. If it has not finished, resume it{instead}")
     elif not path.is_dir() and (path.exists() or name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise UsageError(f"There is no model folder {name}. Give a folder or a name on the Hugging Face Hub.")

@@ -119,10 +119,10 @@ class Caller:
         ids_only = self.takes_any and parameters.keys() & _OWN.keys() == {"completion_ids"}
         self.batched = "completions" in parameters or "prompts" in parameters or ids_only
         self.verl = not self.batched and "solution_str" in parameters
-        self.sources = _TRL if self.batched else _OWN | _VERL if self.verl else _OWN
+        offered = _TRL if self.batched else _OWN | _VERL if self.verl else _OWN
         self.hints = {name: _hint(each) for name, each in parameters.items()}
         columns = [name for name in _RECORDS if self.hints.get(name) in ("str", *_NUMBERS)]
-        self.sources = {name: each for name, each in self.sources.items() if name not in columns}
+        self.sources = {name: each for name, each in offered.items() if name not in columns}
         self.fixed = {*settings, *(function.keywords if isinstance(function, functools.partial) else ())}
         self.positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_ONLY]
         self.required = {
@@ -139,6 +139,7 @@ class Caller:
                     f"{self.what} asks for '{name}', which is both a column and rollick's record. "
                     f"Annotate it: `{name}: str` for the column, or `{name}: rollick.{name.title()}`."
                 )
+            # An optional field is read too, so that text that cannot be converted is refused at the start.
             if not supplied and self._field(task, name) is _MISSING and required:
                 mapped = [key for key in ("answer", "solution") if getattr(task, key) is not None]
                 remedy = suggest(name, dict.fromkeys([*self.sources, *mapped, *task.columns]))
